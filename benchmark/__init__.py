@@ -1,0 +1,1 @@
+"""A benchmark for continual vision-language learning."""

@@ -1,0 +1,152 @@
+"""CLIP for retrieval, on open_clip's modules."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torchvision.transforms import functional as transforms
+
+from benchmark.backbones import quick_gelu
+from benchmark.backbones.base import RetrievalBackbone
+from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
+from benchmark.backbones.weights import (
+    hub_files,
+    load_exactly,
+    model_files,
+    read_tensors,
+    uninitialised,
+)
+from benchmark.errors import BenchmarkError, unknown
+from benchmark.settings import Settings
+
+_WEIGHTS_FILE = "open_clip_model.safetensors"
+_MOST_ELONGATED = 20
+_PLAIN_TEXT_KEYS = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
+
+
+class _ImageTower(Tower):
+    def __init__(self, visual: Any) -> None:
+        self.model, self.blocks = visual, visual.transformer.resblocks
+        self.layers, self.width = len(self.blocks), visual.transformer.width
+
+    def embed(self, inputs: Tensor, inserted: int) -> Stream:
+        patches = self.model.conv1(inputs).flatten(2).mT.float()
+        hidden = torch.cat([self.model.class_embedding.expand(len(patches), 1, -1), patches], dim=1)
+        return Stream(
+            self._with_slots(hidden + self.model.positional_embedding, inserted), inserted
+        )
+
+    def step(self, stream: Stream, layer: int) -> Stream:
+        # The first prompt passes through the first LayerNorm, as in the paper's code.
+        hidden = stream.hidden if layer else self.model.ln_pre(stream.hidden)
+        return replace(stream, hidden=self.blocks[layer](hidden))
+
+    def pool(self, stream: Stream) -> Tensor:
+        pooled: Tensor = self.model._pool(self.without_slots(stream))[0] @ self.model.proj
+        return pooled
+
+
+class _TextTower(CausalTextTower):
+    def __init__(self, model: Any) -> None:
+        self.model, self.blocks = model, model.transformer.resblocks
+        self.layers, self.width = len(self.blocks), model.transformer.width
+        self.tokenizer, self.limit = open_clip.SimpleTokenizer(), model.context_length
+
+    def token_ids(self, words: str) -> list[int]:
+        tokenizer = self.tokenizer
+        return [tokenizer.sot_token_id, *tokenizer.encode(words), tokenizer.eot_token_id]
+
+    def room(self, inserted: int) -> int:
+        return self.limit - inserted
+
+    def embed(self, inputs: Tokens, inserted: int) -> Stream:
+        return self._start(self.model.token_embedding(inputs.ids), inputs, inserted)
+
+    def step(self, stream: Stream, layer: int) -> Stream:
+        hidden = stream.hidden
+        if not layer:  # Slots take positions too, even those that a prompt has overwritten.
+            hidden = hidden + self.model.positional_embedding[: hidden.shape[1]]
+        return replace(stream, hidden=self.blocks[layer](hidden, attn_mask=stream.mask))
+
+    def pool(self, stream: Stream) -> Tensor:
+        pooled: Tensor = self.model.ln_final(self._end_token(stream)) @ self.model.text_projection
+        return pooled
+
+
+class Clip(RetrievalBackbone):
+    """`model.architecture` is NAME/TAG. The tag fixes the activation and the preprocessing, so
+    they are the same whether its weights come from the hub or from `--weights`.
+    """
+
+    model: Any
+
+    @classmethod
+    def locate(cls, settings: Settings) -> list[Path]:
+        name, _, pretrained = _describe(settings)
+        repository, _, file = pretrained.get("hf_hub", "").rpartition("/")
+        if settings.weights:
+            return model_files(settings.weights, repository, [_WEIGHTS_FILE])
+        if not repository:
+            tags = ", ".join(open_clip.list_pretrained_tags_by_model(name))
+            raise BenchmarkError(
+                f"Pass --weights, or name {name}/TAG with a tag on the hub: {tags}."
+            )
+        return hub_files(repository, [file or _WEIGHTS_FILE])
+
+    def load(self, files: Sequence[Path]) -> None:
+        name, config, pretrained = _describe(self.settings)
+        self.label = f"CLIP {name.removesuffix('-quickgelu')}"
+        with uninitialised():
+            self.model = open_clip.CLIP(**config)
+        load_exactly(self.model, read_tensors(files[0], "state_dict"), files[0])
+        self.image, self.text = _ImageTower(self.model.visual), _TextTower(self.model)
+        self.image_size = self.model.visual.image_size[0]
+        if self.settings.model.image_size not in (None, self.image_size):
+            raise BenchmarkError(f"{self.label} takes only --model.image_size {self.image_size}.")
+        self.mean = pretrained.get("mean") or open_clip.OPENAI_DATASET_MEAN
+        self.std = pretrained.get("std") or open_clip.OPENAI_DATASET_STD
+        self.resample = Image.Resampling[pretrained.get("interpolation", "bicubic").upper()]
+        self._squash = pretrained.get("resize_mode") == "squash"
+        self.logit_scale = self.model.logit_scale.exp().item()
+        encoders = [self.model.visual.transformer, self.model.transformer]
+        if config["quick_gelu"]:
+            for mlp in (block.mlp for encoder in encoders for block in encoder.resblocks):
+                mlp.gelu = quick_gelu.fold_into(mlp.c_fc, mlp.c_proj)
+        self.runtime.narrow(self.model.visual.conv1, *encoders)
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        if self._squash:
+            return super().resize(image)
+        if max(image.size) > _MOST_ELONGATED * min(image.size):  # Too large to resize whole.
+            return ImageOps.fit(image, (self.image_size,) * 2, self.resample)
+        resized = transforms.resize(image, [self.image_size], self.resample)
+        cropped: Image.Image = transforms.center_crop(resized, [self.image_size])
+        return cropped
+
+
+def _describe(settings: Settings) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The model's name, its configuration, and what open_clip knows of its pretrained tag."""
+    name, _, tag = str(settings.model.architecture).partition("/")
+    if name not in open_clip.list_models():
+        raise unknown("open_clip model", name, filter(_is_plain_vit, open_clip.list_models()))
+    if not _is_plain_vit(name):
+        raise BenchmarkError(f"{name} is not made of open_clip's own ViT and causal text encoder.")
+    if tag and tag not in (tags := open_clip.list_pretrained_tags_by_model(name)):
+        raise unknown(f"tag of {name}", tag, tags)
+    config, pretrained = open_clip.get_model_config(name), open_clip.get_pretrained_cfg(name, tag)
+    config["quick_gelu"] = config.get("quick_gelu") or pretrained.get("quick_gelu", False)
+    return name, config, pretrained
+
+
+def _is_plain_vit(name: str) -> bool:
+    config = open_clip.get_model_config(name)
+    return (
+        config.keys() <= {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"}
+        and isinstance(config.get("vision_cfg", {}).get("layers"), int)
+        and config["text_cfg"].keys() <= _PLAIN_TEXT_KEYS
+    )

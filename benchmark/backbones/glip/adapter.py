@@ -1,0 +1,97 @@
+"""GLIP-T(A) as a grounding backbone."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
+from benchmark.backbones.glip import atss
+from benchmark.backbones.glip.anchors import STRIDES, Anchors, best_boxes
+from benchmark.backbones.glip.bert import BertTower, valid_tokens
+from benchmark.backbones.glip.checkpoint import GlipModules, load_modules
+from benchmark.backbones.glip.head import Geometry, Predictions
+from benchmark.backbones.glip.swin import SwinTower
+from benchmark.backbones.weights import hub_files, model_files
+from benchmark.errors import BenchmarkError
+from benchmark.method import Expert
+from benchmark.settings import Settings
+
+_WEIGHTS_FILE = "glip_a_tiny_o365.pth"
+_VOCABULARY_FILE = "vocab.txt"
+_PAPER_SIZE = 448
+_LEAST_SIZE = 256  # Below it torchvision's Swin stops shifting its windows, and GLIP's does not.
+
+
+class Glip(GroundingBackbone):
+    label = "GLIP-T(A)"
+    model: GlipModules
+    mean = (0.485, 0.456, 0.406)
+    std = (0.229, 0.224, 0.225)
+    resample = Image.Resampling.BILINEAR
+    cpu_batch = 2
+
+    @classmethod
+    def locate(cls, settings: Settings) -> list[Path]:
+        weights = model_files(settings.weights, str(settings.model.architecture), [_WEIGHTS_FILE])
+        if Path(tokenizer := str(settings.model.tokenizer)).exists():
+            return weights + model_files(tokenizer, "", [_VOCABULARY_FILE])
+        return weights + hub_files(tokenizer, [_VOCABULARY_FILE], "--model.tokenizer")
+
+    def load(self, files: Sequence[Path]) -> None:
+        self.image_size = self.settings.model.image_size or _PAPER_SIZE
+        if self.image_size < _LEAST_SIZE or self.image_size % 32:
+            raise BenchmarkError(
+                f"GLIP's --model.image_size is a multiple of 32 from {_LEAST_SIZE}."
+            )
+        model = self.model = load_modules(files[0])
+        self.image = SwinTower(model.swin, model.pyramid, self.runtime)
+        self.text = BertTower(model.bert, files[1], self.settings.model.annotated_spans)
+        sides = [math.ceil(self.image_size / stride) for stride in STRIDES]
+        self._host_anchors = Anchors.tile([first.detach() for first in model.first_anchors], sides)
+        self.anchors, self._geometry = self.runtime.upload((self._host_anchors, Geometry.of(sides)))
+        self.runtime.narrow(model.swin, model.bert, model.pyramid, model.head.dyhead_tower)
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def predict(self, pairs: Pairs, expert: Expert | None) -> Predictions:
+        streams, pairing = self.run_pairs(pairs, expert)
+        with self.runtime.mixed():
+            levels = self.model.head.tower(
+                self.model.pyramid(streams["image"].maps), self._geometry
+            )
+        predictions: Predictions = self.model.head(
+            levels, self.text.without_slots(streams["text"]), pairing
+        )
+        return predictions
+
+    def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> atss.Matches:
+        corners = torch.cat([boxes[:, :2], boxes[:, :2] + (boxes[:, 2:] - 1).clamp(min=0)], dim=1)
+        limits = sizes.repeat(1, 2)
+        corners = corners.clamp(min=0).minimum(limits - 1) * (self.image_size / limits)
+        corners[mirrored, 0::2] = self.image_size - 1 - corners[mirrored, 0::2].flip(1)
+        return atss.match(corners, self._host_anchors)
+
+    def losses(
+        self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
+    ) -> dict[str, Tensor]:
+        tokens, matches = pairs.tokens, atss.Matches(*targets)
+        assert tokens.positive is not None
+        return atss.detection_losses(
+            self.predict(pairs, expert),
+            matches,
+            tokens.positive,
+            valid_tokens(tokens),
+            self.anchors.boxes,
+        )
+
+    def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:
+        assert pairs.tokens.positive is not None
+        predictions = self.predict(pairs, expert)
+        found = best_boxes(
+            predictions, pairs.tokens.positive, self.anchors, self.image_size, TOP_BOXES
+        )
+        found[..., :4] /= self.image_size
+        return found

@@ -1,0 +1,137 @@
+"""OWL-ViT for grounding, on transformers' modules.
+
+Shapes: B batch, P patches (one box each), E embedding width.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_convert
+from transformers import OwlViTForObjectDetection
+
+from benchmark.backbones import quick_gelu
+from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
+from benchmark.backbones.huggingface import MODEL_FILES, input_size, load_pretrained
+from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
+from benchmark.backbones.weights import model_files
+from benchmark.boxes import HIT_OVERLAP, overlaps
+from benchmark.method import Expert
+from benchmark.settings import Settings
+
+_TOKENIZER_FILES = ("vocab.json", "merges.txt", "tokenizer_config.json")
+
+
+class _ImageTower(Tower):
+    def __init__(self, owlvit: Any) -> None:
+        self.model, self.projection = owlvit.vision_model, owlvit.visual_projection
+        self.layers, self.width = len(self.model.encoder.layers), self.projection.in_features
+
+    def embed(self, inputs: Tensor, inserted: int) -> Stream:
+        hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
+        return Stream(self._with_slots(self.model.pre_layernorm(hidden), inserted), inserted)
+
+    def step(self, stream: Stream, layer: int) -> Stream:
+        return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, None))
+
+    def pool(self, stream: Stream) -> Tensor:
+        pooled: Tensor = self.projection(self.model.post_layernorm(stream.hidden[:, 0]))
+        return pooled
+
+
+class _TextTower(CausalTextTower):
+    def __init__(self, owlvit: Any, tokenizer: Any) -> None:
+        self.model, self.projection = owlvit.text_model, owlvit.text_projection
+        self.layers, self.width = len(self.model.encoder.layers), self.projection.in_features
+        self.tokenizer = tokenizer
+        self.limit = self.model.config.max_position_embeddings
+
+    def token_ids(self, words: str) -> list[int]:
+        return list(self.tokenizer.encode(words, verbose=False))
+
+    def embed(self, inputs: Tokens, inserted: int) -> Stream:
+        # Inserted slots take no position, which leaves all 16 positions to the words.
+        stream = self._start(self.model.embeddings(inputs.ids), inputs, inserted)
+        if inserted and stream.mask is not None:
+            # Together they draw one token's share of attention. At full share they drown the words.
+            stream.mask[..., 1 : 1 + inserted] -= math.log(inserted)
+        return stream
+
+    def step(self, stream: Stream, layer: int) -> Stream:
+        return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, stream.mask))
+
+    def pool(self, stream: Stream) -> Tensor:
+        pooled: Tensor = self.projection(self.model.final_layer_norm(self._end_token(stream)))
+        return pooled
+
+
+class OwlVit(GroundingBackbone):
+    """Every patch proposes a box, and the boxes are ranked by logit, without NMS.
+
+    loss = -log Σ softmax(logits)[boxes that hit] + L1 + (1 - GIoU) of the box that overlaps best
+    """
+
+    label = "OWL-ViT"
+    model: Any
+
+    @classmethod
+    def locate(cls, settings: Settings) -> list[Path]:
+        repository = str(settings.model.architecture)
+        return model_files(settings.weights, repository, MODEL_FILES + _TOKENIZER_FILES)
+
+    def load(self, files: Sequence[Path]) -> None:
+        self.model, tokenizer, preprocessor = load_pretrained(OwlViTForObjectDetection, files)
+        owlvit, vision = self.model.owlvit, self.model.config.vision_config
+        self.image, self.text = _ImageTower(owlvit), _TextTower(owlvit, tokenizer)
+        self.mean, self.std = preprocessor["image_mean"], preprocessor["image_std"]
+        self.image_size = input_size(self.settings.model.image_size, vision)
+        side = self.image_size // vision.patch_size
+        self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)
+        encoders = [owlvit.vision_model.encoder, owlvit.text_model.encoder]
+        for mlp in (layer.mlp for encoder in encoders for layer in encoder.layers):
+            if mlp.config.hidden_act == "quick_gelu":
+                mlp.activation_fn = quick_gelu.fold_into(mlp.fc1, mlp.fc2)
+        self.runtime.narrow(*encoders, owlvit.vision_model.embeddings)
+
+    def predict(self, pairs: Pairs, expert: Expert | None) -> tuple[Tensor, Tensor]:
+        """Logits (B, P) and corners in 0..1 (B, P, 4)."""
+        streams, pairing = self.run_pairs(pairs, expert)
+        hidden = self.image.without_slots(streams["image"])
+        hidden = self.model.owlvit.vision_model.post_layernorm(hidden)
+        patches = self.model.layer_norm(hidden[:, 1:] * hidden[:, :1])
+        centred = (self.model.box_head(patches) + self._box_bias).sigmoid()
+        boxes = box_convert(centred, "cxcywh", "xyxy")
+        if pairing is not None:
+            patches, boxes = patches.index_select(0, pairing), boxes.index_select(0, pairing)
+        logits, _ = self.model.class_head(patches, self.text.pool(streams["text"])[:, None], None)
+        return logits[..., 0], boxes
+
+    def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:
+        corners = (box_convert(boxes, "xywh", "xyxy") / sizes.repeat(1, 2)).clamp(0, 1)
+        corners[mirrored, 0::2] = 1 - corners[mirrored, 0::2].flip(1)
+        return corners, torch.full((len(boxes),), 1 / len(boxes))
+
+    def losses(
+        self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
+    ) -> dict[str, Tensor]:
+        truth, weight = targets
+        logits, boxes = self.predict(pairs, expert)
+        iou, giou = overlaps(boxes.detach(), truth[:, None])
+        best = giou.argmax(1, keepdim=True)
+        hits = (iou >= HIT_OVERLAP).scatter(1, best, True)
+        ranking = logits.logsumexp(1) - logits.masked_fill(~hits, -torch.inf).logsumexp(1)
+        matched = boxes.take_along_dim(best[..., None], dim=1)[:, 0]
+        box = (matched - truth).abs().sum(1) + 1 - overlaps(matched, truth)[1]
+        return {"ranking": ranking @ weight, "box": box @ weight}
+
+    def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:
+        logits, boxes = self.predict(pairs, expert)
+        found = torch.cat([boxes, logits[..., None]], dim=-1)
+        best = logits.argsort(dim=1, descending=True, stable=True)[:, :TOP_BOXES]
+        found = found.take_along_dim(best[..., None], dim=1)
+        found[..., :4].clamp_(0, 1)
+        return torch.nn.functional.pad(found, (0, 0, 0, TOP_BOXES - found.shape[1]))

@@ -1,0 +1,6 @@
+# OWL-ViT B/32, for grounding.
+track: grounding
+model: {architecture: google/owlvit-base-patch32}
+prompts: {image: overlay, text: overlay, scale: all}
+batch_size: 4
+train: {rate: 0.1}

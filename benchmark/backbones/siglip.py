@@ -1,0 +1,85 @@
+"""SigLIP for retrieval, on transformers' modules."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from transformers import SiglipModel
+
+from benchmark.backbones.base import RetrievalBackbone
+from benchmark.backbones.huggingface import MODEL_FILES, input_size, load_pretrained
+from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
+from benchmark.backbones.weights import model_files
+from benchmark.data.examples import Text
+from benchmark.runtime import Runtime
+from benchmark.settings import Settings
+
+_TOKENIZER_FILES = ("spiece.model", "tokenizer_config.json")
+
+
+class _SiglipTower(Tower):
+    start_tokens = 0
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.layers, self.width = len(model.encoder.layers), model.config.hidden_size
+
+    def step(self, stream: Stream, layer: int) -> Stream:
+        return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, None))
+
+
+class _ImageTower(_SiglipTower):
+    def __init__(self, model: Any, runtime: Runtime) -> None:
+        super().__init__(model)
+        self.runtime = runtime
+
+    def embed(self, inputs: Tensor, inserted: int) -> Stream:
+        hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
+        return Stream(self._with_slots(hidden, inserted), inserted)
+
+    def pool(self, stream: Stream) -> Tensor:
+        with self.runtime.mixed():
+            pooled: Tensor = self.model.head(self.model.post_layernorm(self.without_slots(stream)))
+        return pooled
+
+
+class _TextTower(_SiglipTower, TextTower):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model)
+        self.tokenizer = tokenizer
+        self.limit, self.pad_id = model.config.max_position_embeddings, tokenizer.pad_token_id
+
+    def token_ids(self, words: str) -> list[int]:
+        return list(self.tokenizer.encode(words, verbose=False))
+
+    def tokenize(self, texts: Sequence[Text], inserted: int, least: int) -> Tokens:
+        # The model attends to its padding and pools the last position, so the length is fixed.
+        return super().tokenize(texts, inserted, self.limit)
+
+    def embed(self, inputs: Tokens, inserted: int) -> Stream:
+        return Stream(self._with_slots(self.model.embeddings(inputs.ids), inserted), inserted)
+
+    def pool(self, stream: Stream) -> Tensor:
+        pooled: Tensor = self.model.head(self.model.final_layer_norm(stream.hidden[:, -1]))
+        return pooled
+
+
+class Siglip(RetrievalBackbone):
+    label = "SigLIP"
+    model: Any
+
+    @classmethod
+    def locate(cls, settings: Settings) -> list[Path]:
+        repository = str(settings.model.architecture)
+        return model_files(settings.weights, repository, MODEL_FILES + _TOKENIZER_FILES)
+
+    def load(self, files: Sequence[Path]) -> None:
+        self.model, tokenizer, preprocessor = load_pretrained(SiglipModel, files)
+        vision, text = self.model.vision_model, self.model.text_model
+        self.image, self.text = _ImageTower(vision, self.runtime), _TextTower(text, tokenizer)
+        self.mean, self.std = preprocessor["image_mean"], preprocessor["image_std"]
+        self.image_size = input_size(self.settings.model.image_size, vision.config)
+        self.logit_scale = self.model.logit_scale.exp().item()
+        self.runtime.narrow(vision.embeddings, vision.encoder, text.encoder)

@@ -1,0 +1,6 @@
+# SigLIP B/16, for retrieval.
+track: retrieval
+model: {architecture: google/siglip-base-patch16-224}
+prompts: {image: overlay, text: overlay, scale: all}
+batch_size: 16
+train: {rate: 0.05}

@@ -1,0 +1,127 @@
+"""A frozen encoder that can be stepped layer by layer.
+
+Shapes: B batch, T tokens, N slots, C width.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from benchmark.data.examples import Text
+
+
+class Tokens(NamedTuple):
+    ids: Tensor  # (B, T), padded on the right
+    lengths: Tensor  # (B,), with the start and end tokens
+    positive: Tensor | None = None  # (B, T): the tokens that name the target
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A tower's state between two layers."""
+
+    hidden: Tensor  # (B, T, C), or a map with channels last
+    inserted: int = 0
+    mask: Tensor | None = None
+    ends: Tensor | None = None  # (B,): where each text's end token is
+    maps: tuple[Tensor, ...] = ()  # outputs of finished stages
+
+    def select(self, rows: Tensor) -> "Stream":
+        """Repeat each image for the texts that refer to it."""
+        maps = tuple(stage.index_select(0, rows) for stage in self.maps)
+        return replace(self, hidden=self.hidden.index_select(0, rows), maps=maps)
+
+
+class Tower(ABC):
+    """The defaults here suit a sequence of tokens.
+
+    Inserted slots follow its start token. Overlaid slots are its first positions.
+    """
+
+    layers: int
+    width: int
+    start_tokens = 1
+
+    @abstractmethod
+    def embed(self, inputs: Any, inserted: int) -> Stream:
+        """The state before the first layer, with `inserted` empty slots."""
+
+    @abstractmethod
+    def step(self, stream: Stream, layer: int) -> Stream: ...
+
+    @abstractmethod
+    def pool(self, stream: Stream) -> Tensor:
+        """One vector an item, from the state after the last layer."""
+
+    def read(self, stream: Stream, layer: int, count: int) -> Tensor:
+        """The slots, (B, N, C)."""
+        first = self.start_tokens if stream.inserted else 0
+        return stream.hidden[:, first : first + count]
+
+    def write(self, stream: Stream, layer: int, slots: Tensor) -> Stream:
+        first = self.start_tokens if stream.inserted else 0
+        before, after = stream.hidden[:, :first], stream.hidden[:, first + slots.shape[1] :]
+        return replace(stream, hidden=torch.cat([before, slots, after], dim=1))
+
+    def show(self, stream: Stream, layer: int, count: int) -> Tensor:
+        """What the other tower's fusion reads, (B, N, C)."""
+        return self.read(stream, layer, count)
+
+    def _with_slots(self, hidden: Tensor, count: int) -> Tensor:
+        empty = hidden.new_zeros(len(hidden), count, hidden.shape[2])
+        return torch.cat(
+            [hidden[:, : self.start_tokens], empty, hidden[:, self.start_tokens :]], dim=1
+        )
+
+    def without_slots(self, stream: Stream) -> Tensor:
+        if not stream.inserted:
+            return stream.hidden
+        after = stream.hidden[:, self.start_tokens + stream.inserted :]
+        return torch.cat([stream.hidden[:, : self.start_tokens], after], dim=1)
+
+
+class TextTower(Tower):
+    limit: int
+    pad_id = 0
+
+    @abstractmethod
+    def token_ids(self, words: str) -> list[int]:
+        """The whole text, with its start and end tokens."""
+
+    def room(self, inserted: int) -> int:
+        """How many of a text's tokens fit beside the inserted slots."""
+        return self.limit
+
+    def is_longer(self, words: str, room: int) -> bool:
+        # A token takes at least a byte, which settles most texts without tokenising them.
+        return len(words.encode()) + 3 > room and len(self.token_ids(words)) > room
+
+    def tokenize(self, texts: Sequence[Text], inserted: int, least: int) -> Tokens:
+        """Cut long texts, keeping the end token, and pad to the longest or to `least`."""
+        room = self.room(inserted)
+        rows = [self.token_ids(text.words) for text in texts]
+        rows = [row if len(row) <= room else [*row[: room - 1], row[-1]] for row in rows]
+        width = max(least, *map(len, rows))
+        ids = [row + [self.pad_id] * (width - len(row)) for row in rows]
+        return Tokens(torch.tensor(ids), torch.tensor([len(row) for row in rows]))
+
+
+class CausalTextTower(TextTower):
+    """Each token sees only those before it, so padding needs no mask of its own."""
+
+    def _start(self, hidden: Tensor, tokens: Tokens, inserted: int) -> Stream:
+        hidden = self._with_slots(hidden, inserted)
+        mask = hidden.new_full((1, 1, hidden.shape[1], hidden.shape[1]), -torch.inf).triu(1)
+        return Stream(hidden, inserted, mask, ends=tokens.lengths - 1 + inserted)
+
+    def _end_token(self, stream: Stream) -> Tensor:
+        assert stream.ends is not None
+        return stream.hidden.take_along_dim(stream.ends[:, None, None], dim=1)[:, 0]
+
+    def show(self, stream: Stream, layer: int, count: int) -> Tensor:
+        # A slot sees no word that follows it; the end token has seen them all.
+        return self._end_token(stream)[:, None].expand(-1, count, -1)

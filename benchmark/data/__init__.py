@@ -1,0 +1,1 @@
+"""Examples: one reader a format, generated scenes, and their split into tasks."""

@@ -1,0 +1,92 @@
+"""A download that resumes, retries, and never passes off half a file as whole."""
+
+import shutil
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import nullcontext
+from http import HTTPStatus
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError, URLError
+
+from benchmark import progress
+from benchmark.errors import BenchmarkError
+
+PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds before each further try that follows no progress
+_FINAL = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND, HTTPStatus.GONE}
+_TIMEOUT = 60
+_BLOCK = 2**16
+
+
+class _NotTheFileError(Exception):
+    pass
+
+
+def require_space(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise BenchmarkError(
+            f"{folder} has {free / 1e9:.1f} GB free, and {needed / 1e9:.1f} GB are needed."
+        )
+
+
+def download(url: str, target: Path, is_whole: Callable[[Path], bool], shown: bool = False) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.part")
+    failures = furthest = 0
+    while not target.exists():
+        try:
+            _transfer(url, partial, shown)
+            if not is_whole(partial):
+                partial.unlink()
+                raise _NotTheFileError("what came is not the file")
+            partial.replace(target)
+            _version_file(partial).unlink(missing_ok=True)
+        except (URLError, HTTPException, ConnectionError, TimeoutError, _NotTheFileError) as error:
+            if partial.exists() and (reached := partial.stat().st_size) > furthest:
+                failures, furthest = 0, reached
+            if failures == len(PAUSES) or (isinstance(error, HTTPError) and error.code in _FINAL):
+                raise BenchmarkError(
+                    f"Could not download {url}: {error}. Run the command again to carry on, "
+                    f"or fetch the file another way and save it as {target}."
+                ) from error
+            time.sleep(PAUSES[failures])
+            failures += 1
+
+
+def _version_file(partial: Path) -> Path:
+    """Holds the server's tag of the file that `partial` is the start of."""
+    return partial.with_suffix(".version")
+
+
+def _transfer(url: str, partial: Path, shown: bool) -> None:
+    version, headers = _version_file(partial), {}
+    if start := partial.stat().st_size if partial.exists() else 0:
+        headers["Range"] = f"bytes={start}-"
+        if version.exists():
+            headers["If-Range"] = version.read_text()
+    try:
+        response = urllib.request.urlopen(
+            urllib.request.Request(url, headers=headers), timeout=_TIMEOUT
+        )
+    except HTTPError as error:
+        error.close()
+        if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # There is nothing after what we have.
+        raise
+    with response:
+        if response.headers.get_content_type() == "text/html":
+            raise _NotTheFileError("the server sent a web page")
+        resumed = response.status == HTTPStatus.PARTIAL_CONTENT
+        remaining = int(response.headers.get("Content-Length", 0))
+        require_space(partial.parent, remaining)
+        bar = progress.bar(partial.stem, remaining or None) if shown else nullcontext(None)
+        with partial.open("ab" if resumed else "wb") as file, bar as advance:
+            if tag := response.headers.get("ETag") or response.headers.get("Last-Modified"):
+                version.write_text(tag)
+            while block := response.read(_BLOCK):
+                remaining -= file.write(block)
+                if advance:
+                    advance(len(block))
+    if remaining > 0:
+        raise ConnectionError("the connection dropped")

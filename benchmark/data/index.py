@@ -1,0 +1,51 @@
+"""A data set's annotations in one canonical order, read once and then kept in the cache."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmark import progress
+from benchmark.data.annotations import Annotations, Layout
+from benchmark.data.readers import find_layouts
+from benchmark.errors import BenchmarkError, some
+from benchmark.settings import Settings
+from benchmark.storage import Cache, digest, source_digest, stamp
+
+
+class Index(NamedTuple):
+    annotations: Annotations
+    layout: Layout
+    root: Path  # photos' names start here
+
+
+def read_index(settings: Settings, cache: Cache) -> Index:
+    if settings.data is None:
+        raise BenchmarkError(f"The suite {settings.suite} needs --data PATH.")
+    if not (data := Path(settings.data)).exists():
+        raise BenchmarkError(f"The data is missing: there is no {data}.")
+    layout, *others = find_layouts(settings, data)
+    if others:
+        passed_over = ", ".join(other.name for other in others)
+        progress.note(f"Reading {layout.name} annotations, in preference to: {passed_over}.")
+    name = "annotations/" + digest(
+        [(str(path), stamp(path)) for path in layout.files],
+        (layout.name, settings.track),
+        source_digest(Path(__file__).parent.rglob("*.py")),
+    )
+    if (annotations := cache.read(name, Annotations)) is None:
+        with progress.bar("Reading annotations", None):
+            annotations = _canonical(layout.read(), layout)
+        cache.write(name, annotations)
+    return Index(annotations, layout, data if data.is_dir() else data.parent)
+
+
+def _canonical(annotations: Annotations, layout: Layout) -> Annotations:
+    """Neither a format's order of records nor its stray spaces may change a result."""
+    if unlisted := {record.photo for record in annotations.records} - annotations.photos.keys():
+        raise BenchmarkError(
+            f"{some(layout.files)} annotate unlisted photos: {some(sorted(unlisted))}."
+        )
+    for record in annotations.records:
+        if record.spans is None:  # Spans count characters, so their text stays as it is.
+            record.words = " ".join(record.words.split())
+    annotations.records.sort(key=lambda r: (len(r.photo), r.photo, r.words, r.box or ()))
+    return annotations

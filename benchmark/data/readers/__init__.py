@@ -1,0 +1,42 @@
+"""One reader a format, and the order in which `--data` is searched for them."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmark.data.annotations import Layout
+from benchmark.data.readers import albef, coco, karpathy, mdetr, table, unc
+from benchmark.data.readers.search import Search
+from benchmark.errors import BenchmarkError
+from benchmark.settings import Settings
+
+Finder = Callable[[Search], Layout | None]
+
+_FINDERS: dict[str, list[Finder]] = {
+    "coco": [
+        albef.find_with_categories,
+        karpathy.find,
+        albef.find,
+        partial(coco.find, year=2014),
+        partial(coco.find, year=2017),
+    ],
+    "karpathy": [partial(karpathy.find, one_task=True), partial(albef.find, one_task=True)],
+    **{
+        name: [partial(mdetr.find, name=name), partial(unc.find, name=name)]
+        for name in ("refcoco", "refcoco+", "refcocog")
+    },
+}
+
+
+def find_layouts(settings: Settings, data: Path) -> list[Layout]:
+    """Every layout that could serve, the preferred one first."""
+    if settings.dataset.source == "table":
+        return [table.layout(data, with_boxes=settings.track == "grounding")]
+    search = Search(data)
+    found = [layout for find in _FINDERS[settings.dataset.source] if (layout := find(search))]
+    if not found:
+        raise BenchmarkError(
+            f"No annotations for {settings.dataset.source} in {data}. {search.describe()} "
+            f"`data fetch --suite {settings.suite} --data DIR` downloads a set."
+        )
+    return found

@@ -1,0 +1,28 @@
+"""Looks for annotation files, and remembers what it missed for the error message."""
+
+from pathlib import Path
+
+_FOLDERS = (".", "annotations", "mdetr_annotations", "coco", "coco/annotations")
+
+
+class Search:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._missed: dict[str, None] = {}
+
+    def file(self, *names: str) -> Path | None:
+        """The first of these names that exists in any of the usual folders."""
+        for name in names:
+            for folder in _FOLDERS:
+                if (path := self.root / folder / name).is_file():
+                    return path
+        self._missed |= dict.fromkeys(names)
+        return None
+
+    def files(self, names: dict[str, list[str]]) -> dict[str, Path]:
+        """Those that exist, by the key under which their possible names are given."""
+        return {key: path for key, options in names.items() if (path := self.file(*options))}
+
+    def describe(self) -> str:
+        folders = ", ".join(f"{folder}/" for folder in _FOLDERS[1:])
+        return f"Looked in it and in its {folders} for: {', '.join(self._missed)}."

@@ -1,0 +1,88 @@
+"""A user's own examples: a row each, with image, text, task, split and, for grounding, a box."""
+
+import os
+import re
+import reprlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from benchmark.data.annotations import Annotations, Layout, PhotoEntry, Record
+from benchmark.data.examples import SPLITS, TRAIN, Box, task_key
+from benchmark.data.readers.rows import read_rows
+from benchmark.errors import BenchmarkError, unknown
+
+_COLUMNS = ("image", "text", "task", "split")
+_BOX_COLUMNS = ("x", "y", "width", "height")
+_SPLITS = {name.lower(): name for name in SPLITS} | {"training": TRAIN, "validation": "val"}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+
+
+def layout(path: Path, with_boxes: bool) -> Layout:
+    if not path.is_file():
+        raise BenchmarkError(f"This suite's data must be a CSV or JSON Lines file, not {path}.")
+    return Layout("table", [path], lambda: _read(path, with_boxes), published=False)
+
+
+def _read(path: Path, with_boxes: bool) -> Annotations:
+    result = Annotations([], {})
+    for line, cells in read_rows(path, _COLUMNS):
+        try:
+            image, words, task, split = (_text(cells, column) for column in _COLUMNS)
+            for column, value in (("image", image), ("task", task)):
+                if not value:
+                    raise BenchmarkError(f"the {column} is empty.")
+            if split.lower() not in _SPLITS:
+                raise unknown("split", split, SPLITS)
+            box = _box(cells) if with_boxes else None
+        except BenchmarkError as error:
+            raise BenchmarkError(f"{path}, line {line}: {error}") from error
+        photo = Path(os.path.normpath(image.replace("\\", "/"))).as_posix()
+        result.photos[photo] = PhotoEntry(photo)
+        result.records.append(Record(_SPLITS[split.lower()], task, photo, words, box))
+    _unify_task_spellings(result.records)
+    return result
+
+
+def _text(cells: dict[str, Any], column: str) -> str:
+    value = cells.get(column)
+    if value is None:
+        raise BenchmarkError(f"there is no {column}.")
+    if not isinstance(value, str | int):
+        raise BenchmarkError(f"the {column} must be one piece of text, not {reprlib.repr(value)}.")
+    return str(value).strip()
+
+
+def _box(cells: dict[str, Any]) -> Box:
+    values = cells.get("box") or [cells.get(column) for column in _BOX_COLUMNS]
+    if isinstance(values, str):
+        values = re.split(r"[,;\s]+", values.strip("[]() "))
+    if not isinstance(values, list) or len(values) != 4 or None in values or "" in values:
+        raise BenchmarkError(
+            "grounding needs the columns x, y, width and height, or a `box` with those four numbers."
+        )
+    x, y, width, height = map(_number, values)
+    return x, y, width, height
+
+
+def _number(value: Any) -> float:
+    text = str(value).strip()
+    if _THOUSANDS.fullmatch(text):
+        raise BenchmarkError(
+            f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}. Write one of those."
+        )
+    try:
+        return float(text.replace(",", "."))
+    except ValueError as error:
+        raise BenchmarkError(
+            f"the box has {reprlib.repr(value)} where a number belongs."
+        ) from error
+
+
+def _unify_task_spellings(records: list[Record]) -> None:
+    """Names that differ only in letter case are one task, under its most common spelling."""
+    usual: dict[str, str] = {}
+    for name, _ in Counter(str(record.task) for record in records).most_common():
+        usual.setdefault(task_key(name), name)
+    for record in records:
+        record.task = usual[task_key(str(record.task))]

@@ -1,0 +1,116 @@
+"""Evaluate one test split after each stage. Only this module knows a query's true task."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmark.data.examples import Example
+from benchmark.features import Features
+from benchmark.memo import Memo, expert_digest
+from benchmark.method import Expert
+from benchmark.routing import nearest_task
+from benchmark.settings import Modality
+from benchmark.timing import Timing
+from benchmark.tracks.base import Track
+
+_KEPT_FOR_TRUE_TASK = ("rank", "iou", "giou")
+
+
+class Evaluator:
+    """Queries are listed task by task, so each stage evaluates a longer prefix of one list."""
+
+    def __init__(
+        self, track: Track, split: str, tasks: Sequence[Sequence[Example]], features: Features
+    ) -> None:
+        self.track, self.split, self.features = track, split, features
+        self.queries: dict[Modality, list[Example]] = {}
+        self._true_task: dict[Modality, Tensor] = {}
+        self._first_equal: dict[Modality, Tensor] = {}
+        self._features: dict[Modality, Tensor] = {m: torch.empty(0) for m in track.directions}
+        for modality in track.directions:
+            groups = [track.queries(examples, modality) for examples in tasks]
+            queries = self.queries[modality] = [query for group in groups for query in group]
+            self._true_task[modality] = torch.repeat_interleave(
+                torch.tensor(list(map(len, groups)))
+            )
+            first: dict[Hashable, int] = {}
+            keys = (track.input_of(query, modality)[0] for query in queries)
+            self._first_equal[modality] = torch.tensor(
+                list(map(first.setdefault, keys, range(len(queries))))
+            )
+
+    def evaluate(
+        self,
+        experts: Sequence[Expert | None],
+        keys: Mapping[Modality, list[Tensor]],
+        memo: Memo,
+        timing: Timing,
+    ) -> dict[str, Tensor]:
+        """Outcomes by `direction/name`, given what serves each task so far and their keys."""
+        stage = len(experts) - 1
+        truth = {m: tasks[tasks <= stage] for m, tasks in self._true_task.items()}
+        if not len(truth["image"]):
+            return {}
+        arrived = int((truth["image"] == stage).sum())
+        routes = truth
+        if keys:
+            with timing.measure("route", arrived):
+                routes = {
+                    m: nearest_task(self._unprompted(m, len(truth[m])), keys[m]) for m in truth
+                }
+        with timing.measure("evaluate", arrived):
+            routed = on_true_task = self._judge(routes, experts, memo)
+        if any(not routes[m].equal(truth[m]) for m in truth):
+            with timing.measure("true_task", arrived):
+                on_true_task = self._judge(truth, experts, memo)
+        outcomes = {}
+        for modality, direction in self.track.directions.items():
+            kept = routed[modality] | ({"route": routes[modality].int()} if keys else {})
+            for name in on_true_task[modality].keys() & _KEPT_FOR_TRUE_TASK:
+                kept[f"true_task_{name}"] = on_true_task[modality][name]
+            outcomes |= {f"{direction}/{name}": values.cpu() for name, values in kept.items()}
+        return outcomes
+
+    def _unprompted(self, modality: Modality, count: int) -> Tensor:
+        known = self._features[modality]
+        if new := self.queries[modality][len(known) : count]:
+            self._features[modality] = torch.cat(
+                [known, self.features.of(self.split, modality, new)]
+            )
+        return self._features[modality][:count]
+
+    def _judge(
+        self, routes: dict[Modality, Tensor], experts: Sequence[Expert | None], memo: Memo
+    ) -> dict[Modality, dict[str, Tensor]]:
+        queries = {m: self.queries[m][: len(routes[m])] for m in routes}
+        return self.track.judge(
+            queries, {m: self._outputs(m, routes[m], experts, memo) for m in routes}
+        )
+
+    def _outputs(
+        self, modality: Modality, routes: Tensor, experts: Sequence[Expert | None], memo: Memo
+    ) -> Tensor:
+        outputs = None
+        for route in routes.unique().tolist():
+            rows, expert = (routes == route).nonzero()[:, 0], experts[route]
+            if expert is None and self.track.outputs_are_features:
+                values = self._unprompted(modality, len(routes))[rows]
+            else:
+                items = self._first_equal[modality][rows]
+                compute = partial(self._compute, modality, expert)
+                values = memo.values(
+                    expert_digest(expert), f"{self.split}/{modality}", items, compute
+                )
+            if outputs is None:
+                outputs = values.new_empty(len(routes), *values.shape[1:])
+            outputs[rows] = values
+        assert outputs is not None
+        return outputs
+
+    def _compute(self, modality: Modality, expert: Expert | None, rows: list[int]) -> Tensor:
+        queries = self.queries[modality]
+        inputs: list[Any] = [self.track.input_of(queries[row], modality)[1] for row in rows]
+        return self.track.outputs(modality, inputs, expert)

@@ -1,0 +1,17 @@
+"""Process-wide settings, for the command line only: a program that imports us keeps its own."""
+
+import ctypes
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def tune() -> None:
+    # transformers warns about token ids in the official SigLIP configuration.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped afresh and paid for in page faults.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

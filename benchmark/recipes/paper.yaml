@@ -1,0 +1,16 @@
+# Does what the paper's released code does, to reproduce its tables.
+train: {mirror: true, noise: true, mask_same_image: false}
+options: {task_squash_twice: true}
+per_track:
+  grounding:
+    model: {annotated_spans: true}
+    train: {drop_last: true}
+    eval: {overlap: giou}
+  retrieval:
+    dataset: {clean_captions: true}
+    prompts: {deep: false}
+    options: {fusion: none}
+per_backbone:
+  glip:
+    prompts: {keep_words: false}
+    options: {fusion_start: released}

@@ -1,0 +1,1 @@
+"""A run's folder: writing it safely, reading it back, and the tables that derive from it."""

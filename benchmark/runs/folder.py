@@ -1,0 +1,100 @@
+"""Writing a run's folder. One process owns it at a time, and every file is replaced whole."""
+
+import io
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors.torch
+import torch
+import yaml
+from torch import Tensor
+
+from benchmark.backbones.weights import reading
+from benchmark.csv_text import csv_text
+from benchmark.errors import BenchmarkError, some
+from benchmark.runs import tables
+from benchmark.runs.identity import differences
+from benchmark.runs.results import CONFIG, PROVENANCE, Provenance, Results, read_provenance
+from benchmark.settings import Settings
+from benchmark.storage import PARTIAL, exclusively, write_atomically
+
+_RESUME = "resume"
+
+
+class RunFolder:
+    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+        self.path, self.identity = path, identity
+
+    def stored(self) -> Provenance | None:
+        """What this same run has written so far. Anything else in the folder is an error."""
+        if not (self.path / PROVENANCE).exists():
+            names = (entry.name for entry in self.path.iterdir()) if self.path.exists() else ()
+            if any(not name.startswith(".") for name in names):
+                raise BenchmarkError(f"{self.path} holds other files. Choose another --out.")
+            return None
+        stored = read_provenance(self.path)
+        if changes := differences(stored.identity, self.identity):
+            raise BenchmarkError(
+                f"{self.path} holds a different run: {some(changes, 5, '; ')}. Choose another --out."
+            )
+        return stored
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with exclusively(self.path):
+            for partial in self.path.rglob(f".*{PARTIAL}"):
+                partial.unlink()
+            yield
+
+    def write(self, name: str, content: bytes | io.BytesIO) -> None:
+        write_atomically(self.path / name, content)
+
+    def write_provenance(self, provenance: Provenance) -> None:
+        self.write(PROVENANCE, msgspec.json.format(msgspec.json.encode(provenance)) + b"\n")
+
+    def write_config(self, settings: Settings) -> None:
+        plain = msgspec.json.decode(msgspec.json.encode(settings))
+        for machine_specific in ("out", "cache", "device", "workers"):
+            del plain[machine_specific]
+        self.write(CONFIG, yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
+
+    def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        self.write(name, csv_text(header, rows).encode())
+
+    def write_tables(self, stages: int) -> Results:
+        results = Results(self.path, stages)
+        self.write_csv("recall.csv", tables.RecallRow._fields, tables.recall_rows(results))
+        self.write_csv("summary.csv", tables.SummaryRow._fields, tables.summary_rows(results))
+        self.write_csv("routing.csv", tables.RoutingRow._fields, tables.routing_rows(results))
+        return results
+
+    def write_weights(self, stage: int, tensors: dict[str, Tensor]) -> None:
+        self.write(weights_file(stage), safetensors.torch.save(tensors))
+
+    def read_weights(self, stage: int) -> dict[str, Tensor]:
+        with reading(path := self.path / weights_file(stage)):
+            return safetensors.torch.load(path.read_bytes())
+
+    def save_for_resume(self, name: str, state: Any) -> None:
+        torch.save(state, buffer := io.BytesIO())
+        self.write(f"{_RESUME}/{name}.pt", buffer)
+
+    def load_for_resume(self, name: str) -> Any:
+        if not (path := self.path / _RESUME / f"{name}.pt").exists():
+            return None
+        with reading(path):
+            return torch.load(path, "cpu", weights_only=True)
+
+    def drop_from_resume(self, name: str) -> None:
+        (self.path / _RESUME / f"{name}.pt").unlink(missing_ok=True)
+
+    def clear_resume(self) -> None:
+        shutil.rmtree(self.path / _RESUME, ignore_errors=True)
+
+
+def weights_file(stage: int) -> str:
+    return f"weights/task-{stage:02}.safetensors"

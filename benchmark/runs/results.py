@@ -1,0 +1,107 @@
+"""The stored form of a run's results. Reading it needs no model and no data."""
+
+import io
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmark.errors import BenchmarkError
+
+FORMAT = 1
+PROVENANCE = "provenance.json"
+CONFIG = "config.yaml"
+QUERIES = "queries.jsonl"
+
+Outcomes = dict[str, NDArray[Any]]  # "split/direction/name" -> a row a query
+
+
+class Provenance(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    label: str
+    suite: str
+    recipe: str
+    backbone: str
+    generated_data: bool
+    tasks: list[str]
+    stages_done: int = 0
+    trained_parameters: dict[str, int] = {}
+    left_out: dict[str, int] = {}
+    texts_cut: dict[str, int] = {}
+    identity: dict[str, Any]  # the settings and digests that make this run what it is
+    environment: dict[str, Any] = {}
+
+    @property
+    def finished(self) -> bool:
+        return self.stages_done == len(self.tasks)
+
+
+class Query(msgspec.Struct, omit_defaults=True, gc=False):
+    split: str
+    direction: str
+    task: str
+    image: str
+    text: str | None = None
+    spans: tuple[tuple[int, int], ...] | None = None
+    box: tuple[float, float, float, float] | None = None
+    size: tuple[int, int] | None = None
+    kind: str | None = None
+    thumbnail: str | None = None
+
+
+def outcomes_file(stage: int) -> str:
+    return f"outcomes/stage-{stage:02}.npz"
+
+
+def encode_outcomes(outcomes: Outcomes) -> io.BytesIO:
+    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **outcomes)
+    return buffer
+
+
+def read_provenance(folder: Path) -> Provenance:
+    path = folder / PROVENANCE
+    try:
+        content = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        if content.get("format") != FORMAT:
+            raise BenchmarkError(f"{path} has format {content.get('format')}; this is {FORMAT}.")
+        return msgspec.convert(content, Provenance)
+    except FileNotFoundError as error:
+        raise BenchmarkError(f"{folder} is not a run's folder: it has no {PROVENANCE}.") from error
+    except msgspec.DecodeError as error:
+        raise BenchmarkError(f"{path} is damaged: {error}") from error
+
+
+class Results:
+    """The first `stages` stages of a run; by default, all that are done."""
+
+    def __init__(self, folder: Path, stages: int | None = None) -> None:
+        self.folder = folder
+        self.provenance = read_provenance(folder)
+        self.tasks = self.provenance.tasks[: stages or self.provenance.stages_done]
+
+    @cached_property
+    def queries(self) -> dict[tuple[str, str], list[Query]]:
+        """By (split, direction), in the order of the outcomes' rows."""
+        grouped: dict[tuple[str, str], list[Query]] = {}
+        reached = set(self.tasks)
+        for query in msgspec.json.Decoder(Query).decode_lines((self.folder / QUERIES).read_bytes()):
+            if query.task in reached:
+                grouped.setdefault((query.split, query.direction), []).append(query)
+        return grouped
+
+    @cached_property
+    def task_of(self) -> dict[tuple[str, str], NDArray[np.int64]]:
+        """The stage at which each query's task is learned."""
+        stage = {task: index for index, task in enumerate(self.tasks)}
+        return {
+            key: np.array([stage[q.task] for q in group]) for key, group in self.queries.items()
+        }
+
+    def outcome(self, stage: int, split: str, direction: str, name: str) -> NDArray[Any] | None:
+        """A row for each query of tasks 0..stage; None if there is none, or it was not routed."""
+        with np.load(self.folder / outcomes_file(stage), allow_pickle=False) as stored:
+            values: NDArray[Any] | None = stored.get(f"{split}/{direction}/{name}")
+        return values

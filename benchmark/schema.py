@@ -1,0 +1,72 @@
+"""Settings by dotted name, and typed values from what users type."""
+
+import reprlib
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+
+import msgspec
+from msgspec import inspect as shapes
+
+from benchmark import yaml_files
+from benchmark.errors import BenchmarkError, unknown
+
+_NULLS = {"", "~", "null", "none"}
+_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
+
+
+class Field(NamedTuple):
+    kind: Any
+    help: str
+
+
+def fields(owner: type, prefix: str = "") -> dict[str, Field]:
+    """The leaves of a struct or dataclass."""
+    found: dict[str, Field] = {}
+    for name, kind in get_type_hints(owner, include_extras=True).items():
+        if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+            found |= fields(kind, f"{prefix}{name}.")
+        elif get_origin(kind) is not dict:
+            extras = get_args(kind)[1:] if get_origin(kind) is Annotated else ()
+            found[prefix + name] = Field(kind, next((e for e in extras if isinstance(e, str)), ""))
+    return found
+
+
+def convert(name: str, value: Any, kind: Any, where: str) -> Any:
+    shape = shapes.type_info(kind)
+    members = shape.types if isinstance(shape, shapes.UnionType) else (shape,)
+    typed, first = value, members[0]
+    if isinstance(value, str):
+        typed, word = value.strip(), value.strip().lower()
+        if word in _NULLS and shapes.NoneType() in members:
+            return None
+        if isinstance(first, shapes.BoolType):
+            typed = _TRUTHS.get(word, word)
+        elif isinstance(first, shapes.LiteralType):
+            choices = {str(choice).lower(): choice for choice in first.values}
+            if word not in choices:
+                raise BenchmarkError(f"{where}: {unknown(name, typed, choices)}")
+            typed = choices[word]
+        elif isinstance(first, shapes.ListType):
+            typed = yaml_files.parse(typed if typed.startswith("[") else f"[{typed}]", where)
+        elif isinstance(first, shapes.FloatType | shapes.IntType):
+            typed = _number(typed)
+    try:
+        return msgspec.convert(typed, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BenchmarkError(
+            f"{where}: {name} cannot be {reprlib.repr(value)}. {error}."
+        ) from error
+
+
+def _number(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def nest(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return nested

@@ -1,0 +1,99 @@
+"""Every setting of a run, with its type, range and meaning."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+Modality = Literal["image", "text"]
+SlotKind = Literal["inserted", "overlay"]
+Source = Literal["scenes", "coco", "karpathy", "refcoco", "refcoco+", "refcocog", "table"]
+
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Small = Annotated[int, Meta(ge=1, le=1024)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Weight = Annotated[float, Meta(ge=0, le=1e6)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+
+
+class DatasetSettings(Struct, frozen=True):
+    source: Annotated[Source, "where the examples come from"] = "table"
+    task_names: Annotated[list[str] | None, "the tasks in order (null: all in the data)"] = None
+    related: Annotated[list[tuple[str, str]] | None, "task pairs that the task loss attracts"] = (
+        None
+    )
+    train_cap: Annotated[Count | None, "most training expressions or images a task"] = None
+    test_cap: Annotated[Count | None, "most test expressions or images a task and split"] = None
+    seed: Annotated[Seed, "seed of the caps and of generated scenes"] = 0
+    clean_captions: Annotated[bool, "lower-case, drop punctuation, keep 30 words"] = False
+
+
+class ModelSettings(Struct, frozen=True):
+    architecture: Annotated[str | None, "the library's name for the model"] = None
+    tokenizer: Annotated[str | None, "hub name or folder of a separate vocabulary"] = None
+    image_size: Annotated[
+        Annotated[int, Meta(ge=32, le=2048)] | None, "input side in pixels (null: native)"
+    ] = None
+    annotated_spans: Annotated[bool, "score the annotated tokens, not the whole text"] = False
+
+
+class PromptSettings(Struct, frozen=True):
+    slots: Annotated[Small, "prompt vectors a layer"] = 16
+    depth: Annotated[Small, "layers that a deep method prompts"] = 9
+    deep: Annotated[bool, "false: only the first layer's prompt reaches the towers"] = True
+    image: Annotated[SlotKind, "image slots are new tokens, or lie on existing ones"] = "inserted"
+    text: Annotated[SlotKind, "text slots are new tokens, or lie on existing ones"] = "inserted"
+    keep_patches: Annotated[bool, "insert the image slots of a method that overwrites"] = True
+    keep_words: Annotated[bool, "insert the text slots of a method that overwrites"] = True
+    scale: Annotated[
+        Literal["none", "deep", "all"], "layers whose prompt is scaled to the tower's RMS"
+    ] = "all"
+
+
+class TrainSettings(Struct, frozen=True):
+    optimizer: Annotated[Literal["adamw", "sgd"], "sgd has momentum 0.9"] = "adamw"
+    rate: Annotated[Positive, "peak learning rate"] = 0.01
+    weight_decay: Annotated[Weight, "on every trained tensor"] = 0.0
+    clip_norm: Annotated[Positive | None, "largest gradient norm"] = 1.0
+    decay_every: Annotated[Literal["step", "epoch"], "when the cosine decay moves"] = "step"
+    loss_weight: Annotated[Positive, "factor on the retrieval or grounding loss"] = 1.0
+    drop_last: Annotated[bool, "skip an epoch's incomplete last batch"] = False
+    mirror: Annotated[bool, "mirror half the images, whatever the text says"] = False
+    crop: Annotated[Share | None, "retrieval: smallest share of area in a random crop"] = None
+    noise: Annotated[bool, "dropout, stochastic depth and DropBlock in the backbone"] = False
+    mask_same_image: Annotated[bool, "captions of one image are not negatives"] = True
+    micro_batch: Annotated[Count | None, "samples held in memory at once (null: automatic)"] = None
+
+
+class EvalSettings(Struct, frozen=True):
+    overlap: Annotated[Literal["iou", "giou"], "what must reach 0.5 for a hit"] = "iou"
+    batch_size: Annotated[Count | None, "images a forward pass (null: automatic)"] = None
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    method: Annotated[str, "a name from `list`"]
+    suite: Annotated[str, "a name from `list`, or a YAML file"] = "demo"
+    track: Annotated[Literal["grounding", "retrieval"], "set by the suite"]
+    backbone: Annotated[str, "a name from `list` (default: the suite's)"]
+    weights: Annotated[str | None, "local file or folder of the backbone's weights"] = None
+    data: Annotated[str | None, "folder of the data set, or a table of examples"] = None
+    recipe: Annotated[str, "standard or paper"] = "standard"
+    router: Annotated[Literal["kmeans"], "how a query finds its task"] = "kmeans"
+    seed: Annotated[Seed, "seed of initial values and training"] = 0
+    order: Annotated[Seed | None, "shuffle the tasks with this seed"] = None
+    tasks: Annotated[Count | None, "keep the first N tasks"] = None
+    epochs: Annotated[Small, "passes over each task"] = 10
+    batch_size: Annotated[Count, "samples an optimiser step"] = 16
+    device: Annotated[str, "auto, cpu, cuda or cuda:N"] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"], "auto: the fastest that the hardware does well"
+    ] = "auto"
+    workers: Annotated[Small | None, "threads that load images (null: automatic)"] = None
+    cache: Annotated[str | None, "folder for features and checks (default: the user's)"] = None
+    out: Annotated[str | None, "the run's folder (default: under results/runs)"] = None
+    dataset: DatasetSettings = field(default_factory=DatasetSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    prompts: PromptSettings = field(default_factory=PromptSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
+    options: dict[str, Any] = field(default_factory=dict)

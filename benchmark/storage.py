@@ -1,0 +1,97 @@
+"""Digests, and files that appear whole or not at all."""
+
+import hashlib
+import io
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import platformdirs
+
+from benchmark.errors import BenchmarkError
+
+PARTIAL = ".partial"
+
+Value = TypeVar("Value")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def source_digest(paths: Iterable[Path]) -> str:
+    return digest(sorted(file_digest(path) for path in set(paths)))
+
+
+def stamp(path: str | Path) -> tuple[int, int]:
+    """Size and modification time: a file with the same stamp is not read again."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def write_atomically(path: Path, *parts: bytes | io.BytesIO) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(part if isinstance(part, bytes) else part.getvalue() for part in parts)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Own a folder. The system releases the lock with the process, however that ends."""
+    import filelock  # Slow to import, and most commands lock nothing.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(timeout=0.2)
+    except filelock.Timeout as error:
+        raise BenchmarkError(f"Another process is working in {folder}.") from error
+    with held:
+        yield
+
+
+class Cache:
+    """Values that can be computed again. A damaged entry reads as a missing one.
+
+    Entries are replaced whole, so concurrent runs need no lock.
+    """
+
+    def __init__(self, folder: str | None) -> None:
+        self.folder = Path(folder) if folder else platformdirs.user_cache_path("lpi-benchmark")
+
+    def read(self, name: str, kind: type[Value]) -> Value | None:
+        try:
+            content = memoryview((self.folder / name).read_bytes())
+            checksum, body = content[:32], content[32:]
+            if checksum == hashlib.sha256(body).digest():
+                return msgspec.msgpack.decode(body, type=kind)
+        except (FileNotFoundError, msgspec.DecodeError):
+            pass
+        return None
+
+    def write(self, name: str, value: Any) -> None:
+        body = msgspec.msgpack.encode(value)
+        write_atomically(self.folder / name, hashlib.sha256(body).digest(), body)
+
+    def file_digest(self, path: Path) -> str:
+        name = f"digests/{digest(str(path.resolve()), stamp(path))}"
+        if (known := self.read(name, str)) is None:
+            self.write(name, known := file_digest(path))
+        return known

@@ -1,0 +1,4 @@
+# Retrieval on COCO. Needs --data.
+track: retrieval
+backbone: clip
+dataset: {source: coco}

@@ -1,0 +1,11 @@
+# Grounding on generated scenes: three tasks, in minutes. The default.
+track: grounding
+backbone: owlvit
+dataset:
+  source: scenes
+  task_names: [vehicle, food, animal]
+  train_cap: 400
+  test_cap: 150
+epochs: 1
+per_backbone:
+  owlvit: {model: {image_size: 384}}

@@ -1,0 +1,4 @@
+# Retrieval on all of Karpathy's test split as one task, as public figures are. Needs --data.
+track: retrieval
+backbone: clip
+dataset: {source: karpathy}

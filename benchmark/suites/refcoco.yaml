@@ -1,0 +1,4 @@
+# Grounding on RefCOCO. Needs --data.
+track: grounding
+backbone: glip
+dataset: {source: refcoco}

@@ -1,0 +1,4 @@
+# Grounding on RefCOCOg. Needs --data.
+track: grounding
+backbone: glip
+dataset: {source: refcocog}

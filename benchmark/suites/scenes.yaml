@@ -1,0 +1,10 @@
+# Grounding on generated scenes of all 12 super-categories.
+track: grounding
+backbone: owlvit
+dataset:
+  source: scenes
+  train_cap: 400
+  test_cap: 100
+epochs: 1
+per_backbone:
+  owlvit: {model: {image_size: 384}}

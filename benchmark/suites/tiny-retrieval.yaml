@@ -1,0 +1,12 @@
+# Retrieval on a few generated scenes, in seconds, for regression checks.
+track: retrieval
+backbone: siglip
+dataset:
+  source: scenes
+  task_names: [vehicle, animal]
+  train_cap: 8
+  test_cap: 12
+epochs: 1
+batch_size: 4
+per_backbone:
+  siglip: {model: {image_size: 160}}

@@ -1,0 +1,65 @@
+"""What a track provides to training and evaluation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from benchmark.data.examples import Example
+from benchmark.method import Expert
+from benchmark.settings import Modality
+
+Losses = dict[str, Tensor]
+Backward = Callable[[Losses], None]
+Batch = TypeVar("Batch")
+
+
+def micro_batches(batch: Batch, count: int, size: int) -> list[Batch]:
+    """Slices of nested tensors that each have `count` rows."""
+
+    def part(start: int) -> Any:
+        return tree_map_only(Tensor, lambda tensor: tensor[start : start + size], batch)
+
+    return [part(start) for start in range(0, count, size)]
+
+
+class Track(ABC):
+    directions: ClassVar[dict[Modality, str]]
+    """Each kind of query, under the modality that routes it."""
+
+    outputs_are_features: ClassVar[bool] = False
+    """Whether the unprompted model's outputs are the routing features themselves."""
+
+    def __init__(self, backbone: Any) -> None:
+        self.backbone = backbone
+        self.settings = backbone.settings
+
+    @abstractmethod
+    def training_batch(self, examples: Sequence[Example], expert: Expert, seed: int) -> Any:
+        """Nested CPU tensors with a row an example. It runs in a loader thread."""
+
+    @abstractmethod
+    def accumulate(self, batch: Any, expert: Expert, most: int | None, backward: Backward) -> None:
+        """Add the batch's gradient to the expert, with at most `most` samples in memory at once.
+
+        `backward` records named losses and backpropagates their weighted sum.
+        """
+
+    @abstractmethod
+    def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]: ...
+
+    @abstractmethod
+    def input_of(self, query: Example, modality: Modality) -> tuple[Hashable, Any]:
+        """A key that equal inputs share, and all that the model may see: no task, no box."""
+
+    @abstractmethod
+    def outputs(self, modality: Modality, inputs: Sequence[Any], expert: Expert | None) -> Tensor:
+        """A row an input, on the CPU."""
+
+    @abstractmethod
+    def judge(
+        self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
+    ) -> dict[Modality, dict[str, Tensor]]:
+        """Each query's `rank` and `score`, and whatever else is worth keeping."""

@@ -1,0 +1,114 @@
+"""Referring expression comprehension: find the box that an expression describes."""
+
+import random
+from collections.abc import Hashable, Sequence
+from typing import ClassVar, NamedTuple
+
+import torch
+from PIL import ImageOps
+from torch import Tensor
+
+from benchmark import progress
+from benchmark.backbones.base import GroundingBackbone, Pairs
+from benchmark.boxes import overlaps
+from benchmark.data.examples import Example, Picture, Text
+from benchmark.encoding import images_per_pass
+from benchmark.method import Expert
+from benchmark.metrics import first_hit
+from benchmark.prefetch import chunks, prefetched
+from benchmark.runtime import require_finite
+from benchmark.settings import Modality
+from benchmark.tracks.base import Backward, Track, micro_batches
+
+
+class GroundingBatch(NamedTuple):
+    pairs: Pairs
+    targets: tuple[Tensor, ...]
+
+
+class Grounding(Track):
+    directions: ClassVar[dict[Modality, str]] = {"image": "box"}
+    backbone: GroundingBackbone
+
+    def training_batch(
+        self, examples: Sequence[Example], expert: Expert, seed: int
+    ) -> GroundingBatch:
+        rng = random.Random(seed)
+        mirrored = [self.settings.train.mirror and rng.random() < 0.5 for _ in examples]
+        images = [example.picture.open(self.backbone.image_size) for example in examples]
+        images = [
+            ImageOps.mirror(i) if flip else i for i, flip in zip(images, mirrored, strict=True)
+        ]
+        tokens = self.backbone.tokens([example.text for example in examples], expert)
+        targets = self.backbone.targets(*_boxes_and_sizes(examples), torch.tensor(mirrored))
+        return GroundingBatch(Pairs(self.backbone.pixels(images), tokens, None), targets)
+
+    def accumulate(
+        self, batch: GroundingBatch, expert: Expert, most: int | None, backward: Backward
+    ) -> None:
+        count = len(batch.pairs.pixels)
+        most = most or (count if self.backbone.runtime.on_gpu else self.backbone.cpu_batch)
+        for part in micro_batches(batch, count, most):
+            backward(self.backbone.losses(part.pairs, part.targets, expert))
+
+    def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
+        return list(examples)
+
+    def input_of(self, query: Example, modality: Modality) -> tuple[Hashable, tuple[Picture, Text]]:
+        return (query.picture.digest, query.text), (query.picture, query.text)
+
+    @torch.no_grad()
+    def outputs(
+        self, modality: Modality, inputs: Sequence[tuple[Picture, Text]], expert: Expert | None
+    ) -> Tensor:
+        backbone, runtime = self.backbone, self.backbone.runtime
+        batches = self._batches(inputs, shared=not (expert and expert.fused_layers))
+
+        def prepare(rows: Sequence[int]) -> Pairs:
+            pictures = {inputs[row][0].digest: inputs[row][0] for row in rows}
+            place = {digest: index for index, digest in enumerate(pictures)}
+            pixels = backbone.pixels([picture.open() for picture in pictures.values()])
+            tokens = backbone.tokens([inputs[row][1] for row in rows], expert)
+            pairing = torch.tensor([place[inputs[row][0].digest] for row in rows])
+            return runtime.pin(Pairs(pixels, tokens, pairing if len(place) < len(rows) else None))
+
+        found = []
+        with progress.bar("Finding boxes", len(inputs)) as advance:
+            for pairs in prefetched(prepare, batches, runtime.workers):
+                found.append(backbone.detect(runtime.upload(pairs), expert))
+                advance(len(found[-1]))
+        order = torch.tensor([row for rows in batches for row in rows])
+        boxes = torch.cat(found).cpu()[order.argsort()]
+        require_finite(boxes, "A predicted box")
+        return boxes
+
+    def _batches(self, inputs: Sequence[tuple[Picture, Text]], shared: bool) -> list[Sequence[int]]:
+        """Keep an image's expressions together: unless they are fused into it, they share a pass."""
+        rows_of: dict[str, list[int]] = {}
+        for row, (picture, _) in enumerate(inputs):
+            rows_of.setdefault(picture.digest, []).append(row)
+        size = images_per_pass(self.backbone)
+        if not shared:
+            return chunks([row for rows in rows_of.values() for row in rows], size)
+        groups = chunks(list(rows_of.values()), size)
+        joined = ([row for rows in group for row in rows] for group in groups)
+        return [part for rows in joined for part in chunks(rows, max(4 * size, 16))]
+
+    def judge(
+        self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
+    ) -> dict[Modality, dict[str, Tensor]]:
+        truth, sizes = _boxes_and_sizes(queries["image"])
+        truth[:, 2:] += truth[:, :2]
+        boxes, scores = (
+            outputs["image"][..., :4] * sizes.repeat(1, 2)[:, None],
+            outputs["image"][..., 4],
+        )
+        overlap = dict(zip(("iou", "giou"), overlaps(boxes, truth[:, None]), strict=True))
+        rank = first_hit(overlap[self.settings.eval.overlap])
+        kept = {"rank": rank, "score": scores[:, 0], "boxes": boxes, "box_scores": scores}
+        return {"image": kept | overlap}
+
+
+def _boxes_and_sizes(examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    boxes = torch.tensor([example.box for example in examples], dtype=torch.float32)
+    return boxes, torch.tensor([example.picture.size for example in examples], dtype=torch.float32)

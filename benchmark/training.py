@@ -1,0 +1,128 @@
+"""Train one expert on one task."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmark import progress
+from benchmark.data.examples import Example
+from benchmark.errors import BenchmarkError
+from benchmark.method import Expert
+from benchmark.prefetch import chunks, prefetched
+from benchmark.runtime import require_finite
+from benchmark.storage import digest
+from benchmark.tracks.base import Losses, Track
+
+
+def derived_seed(*parts: object) -> int:
+    """A seed of its own for each step of a run, so that a resumed run draws the same numbers."""
+    return int(digest(*parts)[:15], 16)
+
+
+class Trainer:
+    def __init__(
+        self,
+        track: Track,
+        expert: Expert,
+        extra_losses: Callable[[], Losses],
+        examples: Sequence[Example],
+    ) -> None:
+        self.track, self.expert, self.extra_losses = track, expert, extra_losses
+        self.examples, self.settings, self.runtime = (
+            examples,
+            track.settings,
+            track.backbone.runtime,
+        )
+        train, size = self.settings.train, self.settings.batch_size
+        complete = len(examples) // size * size
+        self.samples_per_epoch = complete if train.drop_last and complete else len(examples)
+        self.parameters = list(expert.requires_grad_().parameters())
+        common = {"lr": train.rate, "weight_decay": train.weight_decay, "fused": True}
+        self.optimizer: torch.optim.Optimizer = (
+            torch.optim.SGD(self.parameters, momentum=0.9, **common)
+            if train.optimizer == "sgd"
+            else torch.optim.AdamW(self.parameters, **common)
+        )
+        half = self.runtime.dtype == torch.float16
+        self.scaler = torch.GradScaler(self.runtime.device.type, 2.0**10, enabled=half)
+        self._most = train.micro_batch
+
+    def state(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name).state_dict() for name in ("expert", "optimizer", "scaler")
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, saved in state.items():
+            getattr(self, name).load_state_dict(saved)
+
+    def run_epoch(self, epoch: int, advance: Callable[[float], None]) -> dict[str, float]:
+        """One pass over the examples. Returns the mean of each loss."""
+        seed = derived_seed(self.settings.seed, self.examples[0].task, epoch)
+        torch.manual_seed(seed)
+        shuffled = random.Random(seed).sample(self.examples, self.samples_per_epoch)
+        batches = chunks(shuffled, self.settings.batch_size)
+
+        def prepare(step: int) -> Any:
+            batch = self.track.training_batch(batches[step], self.expert, derived_seed(seed, step))
+            return self.runtime.pin(batch)
+
+        totals: Losses = {}
+        loaded = prefetched(prepare, range(len(batches)), self.runtime.workers)
+        self.track.backbone.model.train(self.settings.train.noise)
+        try:
+            for step, batch in enumerate(loaded):
+                within = step / len(batches) if self.settings.train.decay_every == "step" else 0
+                for name, loss in self._step(self.runtime.upload(batch), epoch + within).items():
+                    totals[name] = totals.get(name, 0) + loss
+                advance(len(batches[step]))
+        finally:
+            self.track.backbone.model.eval()
+        # Checked once an epoch, since a check at every step would make the host wait for the GPU.
+        require_finite(torch.stack(list(totals.values())), "The training loss")
+        require_finite(
+            torch.cat([p.detach().flatten() for p in self.parameters]), "A trained weight"
+        )
+        return {name: total.item() / len(batches) for name, total in totals.items()}
+
+    def _step(self, batch: Any, epochs_done: float) -> Losses:
+        train = self.settings.train
+        losses = self._gradients_within_memory(batch)
+        if train.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.parameters, train.clip_norm, foreach=True)
+        decay = (1 + math.cos(math.pi * epochs_done / self.settings.epochs)) / 2
+        self.optimizer.param_groups[0]["lr"] = train.rate * decay
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return losses
+
+    def _gradients_within_memory(self, batch: Any) -> Losses:
+        while True:
+            try:
+                return self.gradients(batch)
+            except torch.OutOfMemoryError as error:
+                self._most = min(self._most or math.inf, self.settings.batch_size) // 2
+                if not self._most:
+                    raise BenchmarkError("One sample does not fit in the GPU's memory.") from error
+            progress.note(f"Short of GPU memory: holding {self._most} samples at a time.")
+
+    def gradients(self, batch: Any) -> Losses:
+        """Leave the batch's gradient on the expert, and return its weighted losses."""
+        self.optimizer.zero_grad()
+        recorded: Losses = {}
+
+        def backward(losses: Losses, weight: float = self.settings.train.loss_weight) -> None:
+            total: Tensor = weight * torch.stack(list(losses.values())).sum()
+            torch.autograd.backward(self.scaler.scale(total))
+            for name, loss in losses.items():
+                recorded[name] = recorded.get(name, 0) + weight * loss.detach()
+
+        self.track.accumulate(batch, self.expert, self._most, backward)
+        if extra := self.extra_losses():
+            backward(extra, weight=1.0)
+        return recorded

@@ -1,0 +1,92 @@
+"""LPI-P: LPI-M with a low-rank fusion of the image and text slots before each deep layer.
+
+Shapes: B batch, L layers, N slots, C width, R rank.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from benchmark.method import Expert, Setup
+from benchmark.settings import Modality, Small
+from methods.lpi_m import LowRankPrompts, LpiM
+
+_MIX = 0.1
+
+
+class LowRankMap(nn.Module):
+    """An affine map a layer, whose last row is the bias.
+
+    K[l, p, q] = mean over r of depth[l, r] · source[p, r] · target[q, r]
+    """
+
+    def __init__(self, layers: int, source: int, target: int, options: "LpiP.Options") -> None:
+        super().__init__()
+        self.depth, self.source, self.target = (
+            nn.Parameter(torch.rand(rows, options.fusion_rank) - 0.5)
+            for rows in (layers, source + 1, target)
+        )
+        if options.fusion_start == "released":
+            nn.init.normal_(self.depth)
+            nn.init.normal_(self.source)
+            nn.init.uniform_(self.target)
+
+    def forward(self, x: Tensor, layer: int) -> Tensor:
+        mixes = x @ self.source[:-1] + self.source[-1]
+        return F.linear(mixes * (self.depth[layer] / self.depth.shape[1]), self.target)
+
+
+class FusedPrompts(LowRankPrompts):
+    """Two forms of fusion.
+
+    published: slots ← LayerNorm(0.9 slots + 0.1 map(other)), which suits post-norm layers
+    residual:  slots ← slots + 0.1 scale · map(LayerNorm(other)), which keeps the stream's size
+    """
+
+    def __init__(self, setup: Setup, options: "LpiP.Options") -> None:
+        super().__init__(setup, options.rank)
+        self.fused_layers = range(1, setup.depth)
+        self.residual = options.fusion == "residual"
+        image, text = setup.widths["image"], setup.widths["text"]
+        self.into = nn.ModuleDict(
+            {
+                "image": LowRankMap(setup.layers, text, image, options),
+                "text": LowRankMap(setup.layers, image, text, options),
+            }
+        )
+        self.norm = nn.ModuleDict({"image": nn.LayerNorm(image), "text": nn.LayerNorm(text)})
+
+    def fuse(
+        self, layer: int, modality: Modality, slots: Tensor, other: Tensor, scale: float
+    ) -> Tensor:
+        if self.residual:
+            other = self.norm["text" if modality == "image" else "image"](other.float())
+            return slots.add(self.into[modality](other, layer), alpha=_MIX * scale)
+        mixed = slots.float().lerp(self.into[modality](other.float(), layer), _MIX)
+        normalised: Tensor = self.norm[modality](mixed)
+        return normalised
+
+
+class LpiP(LpiM):
+    label = "LPI-P"
+
+    @dataclass(frozen=True)
+    class Options(LpiM.Options):
+        fusion: Literal["residual", "published", "none"] = "residual"
+        fusion_rank: Small = 4
+        fusion_start: Literal["uniform", "released"] = "uniform"
+
+    options: Options
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        if options.fusion == "none":
+            self.label = "LPI"
+
+    def new_expert(self) -> Expert:
+        if self.options.fusion == "none":
+            return super().new_expert()
+        return FusedPrompts(self.setup, self.options)

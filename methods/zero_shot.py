@@ -1,0 +1,11 @@
+"""The frozen backbone, with nothing learned."""
+
+from benchmark.method import Method
+
+
+class ZeroShot(Method):
+    label = "zero-shot"
+    trains = False
+
+    def new_expert(self) -> None:
+        return None

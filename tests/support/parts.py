@@ -1,0 +1,74 @@
+"""A run's parts, put together as `launch.run` does, for tests that look between them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from benchmark import catalog
+from benchmark.data.dataset import load_dataset
+from benchmark.launch import build_method
+from benchmark.resolve import resolve
+from benchmark.runtime import Runtime
+from benchmark.storage import Cache
+from benchmark.tracks import TRACKS
+from benchmark.training import Trainer
+
+BACKBONES = ("owlvit", "siglip", "clip", "glip")
+TRAINED_METHODS = ("s_prompts", "maple", "lpi_m", "lpi_p")
+
+
+@dataclass
+class Parts:
+    settings: object
+    backbone: object
+    track: object
+    dataset: object
+    method: object
+
+    def begin(self, task=None):
+        torch.manual_seed(0)
+        self.task = task or self.dataset.tasks[0]
+        expert = self.method.begin_task(self.task)
+        return expert and expert.to(self.backbone.runtime.device)
+
+    def examples(self, split="train"):
+        return self.dataset.splits[split][self.dataset.tasks[0]]
+
+    def trainer(self, expert):
+        extra_losses = partial(self.method.extra_losses, self.task)
+        return Trainer(self.track, expert, extra_losses, self.dataset.splits["train"][self.task])
+
+    def batch(self, expert, count):
+        return self.backbone.runtime.upload(
+            self.track.training_batch(self.examples()[:count], expert, 0)
+        )
+
+
+_loaded = {}
+
+
+def build(flags):
+    """The last model is reused where only settings that it reads on every call differ."""
+    settings = resolve(flags)
+    key = (settings.backbone, settings.weights, settings.model, settings.device, settings.precision)
+    if key not in _loaded:
+        _loaded.clear()
+        kind = catalog.backbone_class(settings.backbone)
+        _loaded[key] = kind(
+            settings, kind.locate(settings), Runtime(settings.device, settings.precision)
+        )
+    backbone = _loaded[key]
+    backbone.settings = settings
+    dataset = load_dataset(settings, Cache(settings.cache), for_training=True)
+    track = TRACKS[settings.track](backbone)
+    return Parts(settings, backbone, track, dataset, build_method(settings, backbone, dataset))
+
+
+def arguments(flags):
+    return [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+
+
+def relative_error(actual, expected):
+    expected = torch.as_tensor(expected)
+    return ((actual.cpu() - expected.cpu()).norm() / expected.norm().cpu()).item()
