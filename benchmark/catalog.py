@@ -3,7 +3,6 @@
 import ast
 import importlib
 import inspect
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,7 @@ PACKAGE = Path(__file__).parent
 def entries(kind: str) -> dict[str, Path]:
     """The file of each method, suite, backbone or recipe, by name."""
     if kind == "method":
-        spec = find_spec("methods")
-        assert spec is not None and spec.submodule_search_locations
-        paths = Path(spec.submodule_search_locations[0]).glob("[!_.]*.py")
+        paths = Path(importlib.import_module("methods").__path__[0]).glob("[!_.]*.py")
     else:
         paths = (PACKAGE / f"{kind}s").glob("*.yaml")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}

@@ -70,7 +70,7 @@ class Summary(NamedTuple):
 
 
 def summarise(recall: NDArray[np.float64]) -> Summary:
-    """From recall[stage, task], which is NaN before a task's stage and for a task without queries."""
+    """From recall[stage, task]: NaN before a task's stage, and for a task without queries."""
     recall = recall[:, ~np.isnan(recall[-1])]
     earlier = recall[:, ~np.isnan(recall[:-1]).all(0)]
     lost = np.nanmax(earlier[:-1], 0) - earlier[-1] if earlier.size else np.array(np.nan)

@@ -63,7 +63,7 @@ class Backbone(ABC):
         return image.resize((self.image_size,) * 2, self.resample)
 
     def pixels(self, images: Sequence[Image.Image]) -> Tensor:
-        """(B, S, S, 3) bytes. They become floats on the device, after a transfer a quarter the size."""
+        """(B, S, S, 3) bytes, which become floats only on the device."""
         return torch.from_numpy(np.stack([np.asarray(self.resize(image)) for image in images]))
 
     def tokens(self, texts: Sequence[Text], expert: Expert | None) -> Tokens:
@@ -92,10 +92,8 @@ class Backbone(ABC):
             )
         inserted = self.inserted("text", expert)
         fits = self.text.room(inserted) >= (3 if inserted else slots)
-        if not self.inserted("image", expert):
-            probe = self._embed("image", self._probe["image"], 0)
-            fits &= self.image.read(probe, 0, slots).shape[1] == slots
-        if not fits:
+        probe = self._embed("image", self._probe["image"], self.inserted("image", expert))
+        if not fits or self.image.read(probe, 0, slots).shape[1] != slots:
             raise BenchmarkError(f"{self.label} has no room for --prompts.slots {slots}.")
 
     def encode(self, modality: Modality, inputs: Tensor | Tokens, expert: Expert | None) -> Tensor:

@@ -3,4 +3,6 @@ track: grounding
 model: {architecture: google/owlvit-base-patch32}
 prompts: {image: overlay, text: overlay, scale: all}
 batch_size: 4
-train: {rate: 0.1}
+train: {rate: 0.05}
+per_method:
+  maple: {train: {rate: 0.003}}

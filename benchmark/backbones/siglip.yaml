@@ -4,3 +4,5 @@ model: {architecture: google/siglip-base-patch16-224}
 prompts: {image: overlay, text: overlay, scale: all}
 batch_size: 16
 train: {rate: 0.05}
+per_method:
+  maple: {train: {rate: 0.003}}

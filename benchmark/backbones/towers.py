@@ -123,5 +123,7 @@ class CausalTextTower(TextTower):
         return stream.hidden.take_along_dim(stream.ends[:, None, None], dim=1)[:, 0]
 
     def show(self, stream: Stream, layer: int, count: int) -> Tensor:
-        # A slot sees no word that follows it; the end token has seen them all.
+        if not stream.inserted:
+            return self.read(stream, layer, count)
+        # Inserted slots come before the words and never see them; the end token has seen them all.
         return self._end_token(stream)[:, None].expand(-1, count, -1)

@@ -86,7 +86,7 @@ class _Fetcher:
         return self.downloads / url.rpartition("/")[2]
 
     def _unpack(self, targets: dict[str, dict[str, Path]]) -> None:
-        """An archive stays until all are unpacked, which marks unfinished work for the next call."""
+        """Archives stay until all are unpacked, which marks unfinished work for the next call."""
         brought = {url for url in targets if not self._archive_path(url).exists()}
         for url in targets:
             download(self._address(url), self._archive_path(url), is_archive, shown=True)

@@ -24,7 +24,7 @@ def print_summary(results: Results) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     title = f"{about.label} on {about.suite}{generated}, {about.recipe} recipe"
     console.print(
-        f"{title}\nMean over {len(results.tasks)} task(s) after the last, in percent. F is forgetting.",
+        f"{title}\nMean percentages after {len(results.tasks)} task(s); F is forgetting.",
         soft_wrap=True,
     )
     console.print(table)

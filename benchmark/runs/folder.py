@@ -39,7 +39,8 @@ class RunFolder:
         stored = read_provenance(self.path)
         if changes := differences(stored.identity, self.identity):
             raise BenchmarkError(
-                f"{self.path} holds a different run: {some(changes, 5, '; ')}. Choose another --out."
+                f"{self.path} holds a different run: {some(changes, 5, '; ')}. "
+                "Choose another --out."
             )
         return stored
 

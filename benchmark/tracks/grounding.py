@@ -83,7 +83,7 @@ class Grounding(Track):
         return boxes
 
     def _batches(self, inputs: Sequence[tuple[Picture, Text]], shared: bool) -> list[Sequence[int]]:
-        """Keep an image's expressions together: unless they are fused into it, they share a pass."""
+        """An image's expressions stay together, and share its pass unless fused into it."""
         rows_of: dict[str, list[int]] = {}
         for row, (picture, _) in enumerate(inputs):
             rows_of.setdefault(picture.digest, []).append(row)

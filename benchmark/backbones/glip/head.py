@@ -55,7 +55,7 @@ class _Branch(nn.Module):
         fields: Sequence[tuple[Tensor, Tensor]],
         sides: Sequence[int],
     ) -> list[Tensor]:
-        """A map for each of `sides`, steered by the offsets and mask at the same place in `fields`."""
+        """A map for each of `sides`, steered by the offsets and mask of the matching field."""
         counts = [side * side for side in sides]
         offsets, mask = (
             torch.cat([read_flat(planes, n) for planes, n in zip(kind, counts, strict=True)], dim=1)

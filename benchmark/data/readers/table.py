@@ -59,7 +59,7 @@ def _box(cells: dict[str, Any]) -> Box:
         values = re.split(r"[,;\s]+", values.strip("[]() "))
     if not isinstance(values, list) or len(values) != 4 or None in values or "" in values:
         raise BenchmarkError(
-            "grounding needs the columns x, y, width and height, or a `box` with those four numbers."
+            "grounding needs the columns x, y, width and height, or a `box` of those numbers."
         )
     x, y, width, height = map(_number, values)
     return x, y, width, height
@@ -68,9 +68,8 @@ def _box(cells: dict[str, Any]) -> Box:
 def _number(value: Any) -> float:
     text = str(value).strip()
     if _THOUSANDS.fullmatch(text):
-        raise BenchmarkError(
-            f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}. Write one of those."
-        )
+        whole, fraction = text.replace(",", ""), text.replace(",", ".")
+        raise BenchmarkError(f"{text!r} could be {whole} or {fraction}. Write one of those.")
     try:
         return float(text.replace(",", "."))
     except ValueError as error:

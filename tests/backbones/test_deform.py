@@ -1,0 +1,36 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+from torchvision.ops import deform_conv2d
+
+from benchmark.backbones.glip.deform import Sampling, deform_conv
+from benchmark.backbones.glip.head import as_cells
+
+
+@given(
+    st.integers(1, 7),
+    st.integers(1, 7),
+    st.sampled_from([1, 2]),
+    st.sampled_from([0.3, 5.0]),
+    st.integers(0, 99),
+)
+def test_it_equals_torchvisions_operator_forward_and_backward(height, width, stride, reach, seed):
+    torch.manual_seed(seed)
+    out = (-(-height // stride), -(-width // stride))
+    image, offsets, mask = inputs = [
+        torch.randn(2, 4, height, width).requires_grad_(),
+        (reach * torch.randn(2, 18, *out)).requires_grad_(),
+        torch.rand(2, 9, *out).requires_grad_(),
+    ]
+    weight, bias = torch.randn(3, 4, 3, 3), torch.randn(3)
+    expected = as_cells([deform_conv2d(image, offsets, weight, bias, stride, 1, mask=mask)])
+    matrix, sampling = weight.permute(0, 2, 3, 1).flatten(1), Sampling.of_map(height, width, stride)
+    actual = deform_conv(
+        as_cells([image]), sampling, as_cells([offsets]), as_cells([mask]), matrix, bias
+    )
+    assert_close(actual, expected, atol=1e-4, rtol=0)
+    direction = torch.randn_like(expected)
+    assert_close(
+        *(torch.autograd.grad(x, inputs, direction) for x in (actual, expected)), atol=1e-4, rtol=0
+    )

@@ -1,0 +1,124 @@
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+from benchmark import catalog
+from benchmark.storage import exclusively
+from tests.support import formats
+from tests.support.commands import call, refusal, results_of, rows, run
+
+HEADERS = {
+    "recall.csv": "split,direction,stage,task,k,recall,queries",
+    "summary.csv": "split,direction,k,final,average,forgetting,pooled,routing_cost",
+    "routing.csv": "split,modality,stage,task,accuracy,queries",
+    "timing.csv": "phase,items,seconds",
+}
+
+
+@pytest.mark.parametrize("backbone", ["owlvit", "siglip", "clip"])
+@pytest.mark.parametrize("method", catalog.entries("method"))
+def test_every_method_writes_a_whole_folder(small, backbone, method):
+    status, out, _ = call("run", **small(backbone, method))
+    assert status == 0
+    assert "(generated data), standard recipe" in out
+    (folder,) = Path("results/runs").glob(f"*/{method}-{backbone}-seed0-*")
+    assert {name: (folder / name).read_text().partition("\n")[0] for name in HEADERS} == HEADERS
+    assert list(folder.glob("thumbnails/*.jpg"))
+    assert not (folder / "resume").exists()
+    if method != "zero_shot":
+        assert {"train", "keys", "route", "evaluate"} <= {
+            r["phase"] for r in rows(folder / "timing.csv")
+        }
+        stored = load_file(folder / "weights/task-01.safetensors")
+        learned = sum(t.numel() for name, t in stored.items() if name.startswith("expert."))
+        assert (
+            learned
+            == json.loads((folder / "provenance.json").read_text())["trained_parameters"]["animal"]
+        )
+        assert len(stored["keys.image"]) == 5
+
+
+@pytest.mark.parametrize("backbone", ["owlvit", "clip"])
+def test_a_seed_repeats_with_any_workers_and_cache_and_from_its_config(small, backbone):
+    flags = small(backbone, recipe="paper", cache="cache")
+    cold = results_of(run(flags | {"workers": 1}, "cold"))
+    assert results_of(run(flags | {"workers": 3}, "warm")) == cold
+    assert results_of(run({"config": "cold/config.yaml", "device": "cpu"}, "again")) == cold
+    other = results_of(run(flags | {"seed": 1}, "other"))
+    assert other["weights/task-00.safetensors"] != cold["weights/task-00.safetensors"]
+
+
+def test_the_order_has_its_own_seed(small):
+    def order(**more):
+        folder = run(
+            small("siglip", "zero_shot", **{"dataset.task_names": "null", "tasks": 3}, **more),
+            str(more),
+        )
+        return json.loads((folder / "provenance.json").read_text())["tasks"]
+
+    assert order() == ["appliance", "sports", "outdoor"]
+    assert order(order=1) == order(order=1, seed=5) != order(order=2)
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_finished_run_is_not_repeated(small):
+    before = snapshot(folder := run(small("siglip")))
+    status, out, err = call("run", **small("siglip"), out=folder)
+    assert (status, snapshot(folder)) == (0, before)
+    assert "already finished" in err
+    assert "R@10" in out
+
+
+@pytest.mark.parametrize(
+    "change", ["weights", "photo", "annotations", "precision", "setting", "source"]
+)
+def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatch, change):
+    formats.save_photos(root := tmp_path / "data")
+    weights = Path(shutil.copytree(small("siglip")["weights"], "weights"))
+    flags = small(
+        "siglip", suite=formats.own_suite("retrieval"), data=formats.table(root), weights=weights
+    )
+    before = snapshot(folder := run(flags))
+    if change == "weights":
+        (weights / "preprocessor_config.json").write_text(
+            '{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}'
+        )
+    elif change == "photo":
+        formats.photo(1).save(root / formats.ITEMS[0].path())
+    elif change == "annotations":
+        formats.table(root, formats.table_rows()[1:])
+    elif change == "source":
+        sources = catalog.method_sources(catalog.method_class("lpi_p"))
+        assert {path.name for path in sources} == {"lpi_p.py", "lpi_m.py"}
+        monkeypatch.setattr(catalog, "method_sources", lambda _: sources[:1])
+    else:
+        flags |= {"precision": "bf16"} if change == "precision" else {"options.rank": 2}
+    assert "holds a different run" in refusal("run", **flags, out=folder)
+    assert snapshot(folder) == before
+    assert results_of(run(flags, "warm")) == results_of(run(flags | {"cache": "empty"}, "cold"))
+
+
+def test_a_folder_with_other_files_is_left_alone(small, tmp_path):
+    (tmp_path / "recall.csv").write_text("mine")
+    assert "holds other files" in refusal("run", **small("siglip"), out=tmp_path)
+    assert (tmp_path / "recall.csv").read_text() == "mine"
+
+
+@pytest.mark.filterwarnings("ignore:.*flock")
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_a_folder_has_one_owner_at_a_time(small, monkeypatch, has_flock):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    if not has_flock:
+        monkeypatch.setattr("fcntl.flock", unsupported)
+    with exclusively(Path("run")):
+        assert "Another process" in refusal("run", **small("siglip"), out="run")
+    assert (run(small("siglip")) / "summary.csv").exists()
