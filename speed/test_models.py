@@ -1,0 +1,150 @@
+"""Training, routing and evaluation of each backbone and method, beside the plain alternative."""
+
+import pytest
+import torch
+from torchvision.ops import deform_conv2d
+
+from benchmark import catalog
+from benchmark.backbones.glip.deform import Sampling, deform_conv
+from benchmark.backbones.glip.head import as_cells
+from benchmark.data.dataset import load_dataset
+from benchmark.encoding import encode_all
+from benchmark.features import item_of
+from benchmark.launch import run
+from benchmark.resolve import resolve
+from benchmark.routing import nearest_task
+from benchmark.runtime import Runtime
+from benchmark.storage import Cache
+from speed.plain import PLAIN, Plain
+from tests.support import parts
+from tests.support.parts import BACKBONES, TRAINED_METHODS
+
+_SUITES = {
+    "owlvit": "scenes",
+    "glip": "scenes",
+    "siglip": "scenes-retrieval",
+    "clip": "scenes-retrieval",
+}
+_LARGE = 512 if torch.cuda.is_available() else 16
+
+
+@pytest.fixture(scope="module", params=BACKBONES)
+def backbone(request):
+    return request.param
+
+
+@pytest.fixture(params=["small", "large"])
+def size(request):
+    return 2 if request.param == "small" else _LARGE
+
+
+@pytest.fixture
+def flags(weights, tmp_path):
+    def of(backbone, method, size, **more):
+        chosen = {
+            "backbone": backbone,
+            "method": method,
+            "suite": _SUITES[backbone],
+            "weights": weights(backbone),
+        }
+        sizes = {"tasks": 1, "dataset.train_cap": size, "dataset.test_cap": size}
+        return (
+            chosen | sizes | {"cache": str(tmp_path / "cache"), "out": str(tmp_path / "run")} | more
+        )
+
+    return of
+
+
+@pytest.mark.parametrize("method", TRAINED_METHODS)
+def test_training(measure, flags, backbone, method, size):
+    built = parts.build(flags(backbone, method, size))
+    trainer = built.trainer(built.begin())
+    losses = measure(
+        lambda: trainer.run_epoch(0, lambda _: None), size, built.backbone.runtime.precision
+    )
+    assert sum(losses.values()) > 0
+
+
+def test_routing(measure, flags, backbone, size):
+    """The same for every method."""
+    built = parts.build(flags(backbone, "lpi_p", size))
+
+    def route(modality):
+        items = [item_of(example, modality)[1] for example in built.examples("test")]
+        features = encode_all(built.backbone, modality, items, None)
+        return nearest_task(features, [features[:5]] * 12)
+
+    routes = measure(
+        lambda: list(map(route, built.track.directions)), size, built.backbone.runtime.precision
+    )
+    assert len(routes[0]) == size
+
+
+@pytest.mark.parametrize("method", catalog.entries("method"))
+def test_evaluation(measure, flags, backbone, method, size):
+    built = parts.build(flags(backbone, method, size))
+    track, expert = built.track, built.begin()
+
+    def outputs(modality):
+        return track.outputs(
+            modality, [track.input_of(e, modality)[1] for e in built.examples("test")], expert
+        )
+
+    found = measure(
+        lambda: list(map(outputs, track.directions)), size, built.backbone.runtime.precision
+    )
+    assert len(found[0]) == size
+
+
+def plain_run(flags):
+    settings = resolve(flags)
+    return PLAIN[settings.backbone](settings), load_dataset(settings, Cache(settings.cache), True)
+
+
+@pytest.mark.parametrize("phase", ["training", "routing", "evaluation"])
+@pytest.mark.parametrize("name", PLAIN)
+def test_plain(measure, flags, name, phase, size):
+    plain, dataset = plain_run(flags(name, "lpi_m", size))
+    expert, examples = plain.new_expert(), dataset.splits["train"][dataset.tasks[0]]
+    work = {
+        "training": lambda: plain.train(expert, examples) or [expert.depth.grad],
+        "routing": lambda: [plain.features(m, examples) for m in plain.modalities],
+        "evaluation": lambda: [plain.outputs(m, examples, expert) for m in plain.modalities],
+    }
+    assert measure(work[phase], size, "fp32")[0].any()
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32", "plain"])
+@pytest.mark.parametrize("name", ["owlvit", "siglip"])
+def test_whole_run(measure, flags, name, precision):
+    """Twelve tasks and one epoch from a cold cache, loading the model included."""
+    whole = flags(name, "lpi_p", _LARGE, tasks=12, **{"dataset.test_cap": _LARGE // 4})
+    if precision == "plain":
+        assert measure(lambda: Plain.run(*plain_run(whole)), 1) > 0
+    else:
+        assert measure(
+            lambda: run(resolve(whole | {"precision": precision})), 1
+        ).provenance.finished
+
+
+@pytest.mark.parametrize("kind", ["auto", "fp32", "torchvision"])
+@pytest.mark.parametrize("side", [14, 56])
+def test_deformable_convolution(measure, kind, side):
+    """Forward and backward on one level. No library has the rest of GLIP to compare with."""
+    runtime = Runtime("auto", "fp32" if kind == "torchvision" else kind)
+    maps = [
+        torch.randn(1, n, side, side, device=runtime.device, requires_grad=True)
+        for n in (256, 18, 9)
+    ]
+    kernel = torch.randn(256, 256, 3, 3, device=runtime.device)
+    matrix = torch.nn.Parameter(kernel.flatten(1).to(runtime.dtype), requires_grad=False)
+    sampling = runtime.upload(Sampling.of_map(side, side, stride=1))
+
+    def forward():
+        if kind == "torchvision":
+            return deform_conv2d(*maps[:2], kernel, padding=1, mask=maps[2])
+        cells, offsets, mask = (as_cells([planes]) for planes in maps)
+        with runtime.mixed():
+            return deform_conv(cells, sampling, offsets, mask, matrix, None)
+
+    assert measure(lambda: torch.autograd.grad(forward().sum(), maps), 1, rounds=5)[0].any()
