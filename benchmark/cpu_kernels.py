@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 def available(dtype: torch.dtype) -> bool:
     """Whether oneDNN has native instructions for this type here."""
     cpu = torch.cpu.get_capabilities()
-    if not (torch.backends.mkldnn.is_available() and cpu.get("avx2")):  # type: ignore[no-untyped-call]
+    if not (torch.backends.mkldnn.is_available() and cpu.get("avx2")):
         return False
     if dtype == torch.bfloat16:
         return bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
@@ -66,8 +66,8 @@ class FastKernels(TorchFunctionMode):
     """Each replacement returns None for a call that it does not improve."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._packed: dict[int, _PackedWeight] = {}
+        super().__init__()
+        self._packed: dict[tuple[int, torch.Size], _PackedWeight] = {}
         self._replacements: dict[object, Callable[..., Tensor | None]] = {
             F.linear: self._linear,
             F.scaled_dot_product_attention: _attention,
@@ -83,10 +83,11 @@ class FastKernels(TorchFunctionMode):
         return func(*args, **kwargs) if result is None else result
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-        if not isinstance(weight, nn.Parameter) or weight.requires_grad:
+        whole = weight if weight._base is None else weight._base  # open_clip passes thirds of one.
+        if not isinstance(whole, nn.Parameter) or whole.requires_grad:
             return None
-        packed = self._packed.setdefault(id(weight), _PackedWeight(weight))
-        result: Tensor = _FrozenLinear.apply(x.to(weight.dtype), packed, bias)  # type: ignore[no-untyped-call]
+        packed = self._packed.setdefault((weight.data_ptr(), weight.shape), _PackedWeight(weight))
+        result: Tensor = _FrozenLinear.apply(x.to(weight.dtype), packed, bias)
         return result
 
 

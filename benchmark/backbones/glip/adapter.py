@@ -54,7 +54,7 @@ class Glip(GroundingBackbone):
         self._host_anchors = Anchors.tile([first.detach() for first in model.first_anchors], sides)
         self.anchors, self._geometry = self.runtime.upload((self._host_anchors, Geometry.of(sides)))
         self.runtime.narrow(model.swin, model.bert, model.pyramid, model.head.dyhead_tower)
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
 
     def predict(self, pairs: Pairs, expert: Expert | None) -> Predictions:
         streams, pairing = self.run_pairs(pairs, expert)

@@ -4,7 +4,7 @@ Shapes: B batch, C channels, P input cells, Q output cells, 9 taps, 4 neighbours
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -42,7 +42,7 @@ def read_flat(planes: Tensor, cells: int) -> Tensor:
     sizes. The released weights were trained that way, so this is neither a crop nor a resize.
     """
     count = planes.shape[1]
-    return planes.flatten(1)[:, : count * cells].unflatten(1, (count, cells)).mT
+    return planes.flatten(1)[:, : count * cells].view(-1, count, cells).mT
 
 
 def deform_conv(
@@ -63,12 +63,34 @@ def deform_conv(
     weights = ((row_weights * mask[..., None])[..., None] * column_weights[..., None, :]).view(
         -1, 4
     )
-    sampled = gather(cells.reshape(-1, channels), indices, weights)
+    # A narrow type halves the memory traffic, but not every CUDA kernel here has one.
+    dtype = torch.float32 if cells.is_cuda else weight.dtype
+    sampled = _Gather.apply(cells.reshape(-1, channels).to(dtype), indices, weights.to(dtype))
     return F.linear(sampled.view(batch, -1, 9 * channels), weight, bias)
 
 
-def gather(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    return F.embedding_bag(indices, table.float(), per_sample_weights=weights, mode="sum")
+class _Gather(torch.autograd.Function):
+    """Weighted sums of rows of a table. The table's gradient is the same sum, transposed."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(table, indices, weights)
+        return F.embedding_bag(indices, table, per_sample_weights=weights, mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
+        table, indices, weights = ctx.saved_tensors
+        gradient, size, flat = gradient.contiguous(), indices.shape[1], indices.flatten()
+        rows, order = flat.sort(stable=True)
+        starts = torch.searchsorted(rows, torch.arange(len(table), device=table.device))
+        of_table = F.embedding_bag(
+            order // size, gradient, starts, per_sample_weights=weights.flatten()[order], mode="sum"
+        )
+        entries = torch.arange(len(flat), device=table.device)
+        of_weights = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            gradient, table, flat, entries[::size].contiguous(), entries // size, 0
+        )
+        return of_table, None, of_weights.view_as(weights)
 
 
 def _neighbours(position: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,6 +42,11 @@ def as_cells(levels: Sequence[Tensor]) -> Tensor:
     return torch.cat([level.flatten(2).mT for level in levels], dim=1)
 
 
+def _mean(level: Tensor) -> Tensor:
+    """(B, C). Taken with channels last, so that its gradient has the maps' own layout."""
+    return level.permute(0, 2, 3, 1).mean((1, 2))
+
+
 class _Branch(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -79,9 +84,10 @@ class _DynamicRelu(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        coefficients = F.hardsigmoid(self.fc(x.mean((2, 3)))) - 0.5
+        coefficients = F.hardsigmoid(self.fc(_mean(x))) - 0.5
         a1, b1, a2, b2 = coefficients[..., None, None].to(x.dtype).chunk(4, dim=1)
-        return torch.maximum(torch.addcmul(b1, x, 1 + 2 * a1), torch.addcmul(b2, x, 2 * a2))
+        excess = torch.addcmul(b1 - b2, x, 1 + 2 * (a1 - a2))  # Its gradient is cheaper than max's.
+        return torch.addcmul(b2, x, 2 * a2) + excess.relu()
 
 
 class _Block(nn.Module):
@@ -90,7 +96,9 @@ class _Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.DyConv = nn.ModuleList(_Branch() for _ in Geometry._fields)
-        self.AttnConv = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(CHANNELS, 1, 1), nn.ReLU())
+        self.AttnConv = nn.Sequential(
+            nn.Unflatten(1, (CHANNELS, 1, 1)), nn.Conv2d(CHANNELS, 1, 1), nn.ReLU()
+        )
         self.relu = _DynamicRelu()
         self.offset = nn.Conv2d(CHANNELS, 27, 3, padding=1)
 
@@ -108,7 +116,9 @@ class _Block(nn.Module):
                 for small in coarser[level : level + 1]
             )
             branches = [same[level], *(finer[level - 1 : level] if level else ()), *enlarged]
-            gates = [F.hardsigmoid(self.AttnConv(branch)) / len(branches) for branch in branches]
+            gates = [
+                F.hardsigmoid(self.AttnConv(_mean(branch))) / len(branches) for branch in branches
+            ]
             mean = branches[0] * gates[0]
             for branch, gate in zip(branches[1:], gates[1:], strict=True):
                 mean = torch.addcmul(mean, branch, gate)
