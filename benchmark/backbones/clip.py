@@ -29,6 +29,15 @@ _MOST_ELONGATED = 20
 _PLAIN_TEXT_KEYS = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
 
 
+def _some_rows(block: Any, hidden: Tensor, rows: slice, mask: Tensor | None = None) -> Tensor:
+    """A block's output at these positions only. They still attend to all."""
+    normed = block.ln_1(hidden)
+    mask = None if mask is None else mask[..., rows, :]
+    hidden = hidden[:, rows] + block.ls_1(block.attention(normed[:, rows], normed, normed, mask))
+    output: Tensor = hidden + block.ls_2(block.mlp(block.ln_2(hidden)))
+    return output
+
+
 class _ImageTower(Tower):
     def __init__(self, visual: Any) -> None:
         self.model, self.blocks = visual, visual.transformer.resblocks
@@ -44,6 +53,9 @@ class _ImageTower(Tower):
     def step(self, stream: Stream, layer: int) -> Stream:
         # The first prompt passes through the first LayerNorm, as in the paper's code.
         hidden = stream.hidden if layer else self.model.ln_pre(stream.hidden)
+        pools_class_token = self.model.pool_type == "tok" and self.model.attn_pool is None
+        if layer == self.layers - 1 and pools_class_token:
+            return Stream(_some_rows(self.blocks[layer], hidden, slice(1)))
         return replace(stream, hidden=self.blocks[layer](hidden))
 
     def pool(self, stream: Stream) -> Tensor:
@@ -71,7 +83,13 @@ class _TextTower(CausalTextTower):
         hidden = stream.hidden
         if not layer:  # Slots take positions too, even those that a prompt has overwritten.
             hidden = hidden + self.model.positional_embedding[: hidden.shape[1]]
-        return replace(stream, hidden=self.blocks[layer](hidden, attn_mask=stream.mask))
+        block, shared, mask = self.blocks[layer], 1 + stream.inserted, stream.mask
+        if not stream.inserted or mask is None:
+            return replace(stream, hidden=block(hidden, attn_mask=mask))
+        # The start token and the slots see no word, so they are the same in every text.
+        prefix = block(hidden[:1, :shared], attn_mask=mask[..., :shared, :shared])
+        words = _some_rows(block, hidden, slice(shared, None), mask)
+        return replace(stream, hidden=torch.cat([prefix.expand(len(words), -1, -1), words], dim=1))
 
     def pool(self, stream: Stream) -> Tensor:
         pooled: Tensor = self.model.ln_final(self._end_token(stream)) @ self.model.text_projection

@@ -123,3 +123,28 @@ def test_openai_clip_is_the_same_by_name_and_by_path(small, tmp_path, monkeypatc
         assert_close(backbone.encode("text", backbone.tokens(TEXTS, None), None), expected)
     assert asked == [("timm/vit_base_patch16_clip_224.openai", ["open_clip_model.safetensors"])]
     path.unlink()
+
+
+def test_clips_prompts_enter_as_in_the_papers_code(small):
+    """After the start token: with positions in the text, and before the image's first norm."""
+    built = parts.build(small("clip", "s_prompts"))
+    backbone, expert = built.backbone, built.begin()
+    model = open_clip.create_model(miniatures.CLIP_NAME, backbone.settings.weights).eval()
+
+    def insert(tokens, prompt):
+        return torch.cat([tokens[:, :1], prompt.expand(len(tokens), -1, -1), tokens[:, 1:]], dim=1)
+
+    model.visual.ln_pre.register_forward_pre_hook(lambda _, inputs: insert(inputs[0], expert.image))
+    model.token_embedding.register_forward_hook(
+        lambda _, __, out: insert(out[:, [0, *range(17, 77)]], expert.text)
+    )
+    ids = insert(open_clip.tokenize(WORDS, 61)[..., None], torch.zeros(1, 16, 1, dtype=int))[..., 0]
+    pixels = backbone.pixels(IMAGES)
+    assert_close(
+        backbone.encode("image", pixels, expert),
+        model.encode_image(backbone.normalise(pixels), True),
+    )
+    assert_close(
+        backbone.encode("text", backbone.tokens(TEXTS, expert), expert),
+        model.encode_text(ids, True),
+    )
