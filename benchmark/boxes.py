@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 HIT_OVERLAP = 0.5
+BOX_COLOURS = ("blue", "cyan", "red", "green", "pink")  # of the five best, as in the paper
 
 
 def overlaps(first: Tensor, second: Tensor, epsilon: float = 1e-12) -> tuple[Tensor, Tensor]:

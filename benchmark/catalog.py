@@ -9,6 +9,7 @@ from typing import Any
 from benchmark.errors import BenchmarkError, unknown
 
 PACKAGE = Path(__file__).parent
+PAPER = PACKAGE / "paper.yaml"
 
 
 def entries(kind: str) -> dict[str, Path]:

@@ -1,29 +1,31 @@
-"""The command line. Commands import what they need when called, so that help stays instant."""
+"""The command line's arguments, and how errors end. The commands' work is in `commands`."""
 
 import argparse
 import sys
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any
 
-from benchmark import catalog
+from benchmark import commands
 from benchmark.errors import BenchmarkError
-from benchmark.resolve import FIELDS, resolve, resolve_data
+from benchmark.resolve import FIELDS
 
 _DATA_FLAGS = [
-    *("suite", "data", "recipe", "order", "tasks", "cache"),
+    *("suite", "data", "order", "tasks", "cache"),
     *(name for name in FIELDS if name.startswith("dataset.")),
 ]
+_GRID_FLAGS = ["suite", "data", "device", "precision", "cache"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments, extra = parser.parse_known_args(argv)
-    if extra and "config" not in arguments:
+    if extra and not arguments.takes_settings:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
-        flags = {name: value for name, value in vars(arguments).items() if name in FIELDS}
-        status: int = arguments.command(arguments, flags | _undeclared(extra))
-        return status
+        declared = {name: value for name, value in vars(arguments).items() if name in FIELDS}
+        arguments.flags = declared | _undeclared(extra)
+        return int(arguments.command(arguments) or 0)
     except BenchmarkError as error:
         print(f"error: {error}", file=sys.stderr)
     except OSError as error:
@@ -36,76 +38,87 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 2
 
 
-def _run(arguments: argparse.Namespace, flags: dict[str, Any]) -> int:
-    settings = resolve(flags, arguments.config)
-    from benchmark import launch, process
-    from benchmark.runs.display import print_summary
-
-    process.tune()
-    print_summary(launch.run(settings))
-    return 0
-
-
-def _inspect(arguments: argparse.Namespace, flags: dict[str, Any]) -> int:
-    from benchmark.data.inspection import inspect
-
-    return inspect(resolve_data(flags, arguments.config), as_csv=arguments.csv)
-
-
-def _fetch(arguments: argparse.Namespace, flags: dict[str, Any]) -> int:
-    from benchmark.data.fetch import fetch
-
-    fetch(resolve_data(flags, arguments.config), arguments.mirror)
-    return 0
-
-
-def _list(arguments: argparse.Namespace, flags: dict[str, Any]) -> int:
-    for kind in ("suite", "method", "backbone", "recipe"):
-        print(f"{kind.capitalize()}s")
-        for name, path in catalog.entries(kind).items():
-            print(f"  {name:18}{catalog.summary(path)}")
-    print(f"Routers\n  {'kmeans':18}{catalog.summary(catalog.PACKAGE / 'routing.py')}")
-    return 0
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m benchmark", description="A benchmark for continual vision-language learning."
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = _command(
-        commands, "run", _run, "train one method over a suite's tasks and evaluate it", FIELDS
-    )
+    top = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = _add(top, "run", commands.run, FIELDS)
     run.epilog = "A method's own settings are --options.NAME VALUE."
-    _command(commands, "list", _list, "show the suites, methods, backbones, recipes and routers")
-    data = commands.add_parser("data", help="download or validate a data set")
+
+    sweep = _add(top, "sweep", commands.sweep, _GRID_FLAGS)
+    sweep.add_argument("file", type=Path, help="YAML settings with a `grid`")
+    paper = _add(top, "paper", commands.paper, _GRID_FLAGS)
+    paper.add_argument("--seeds", type=int, choices=range(1, 21), metavar="N", help="default: 3")
+    paper.add_argument("--uncapped", action="store_true", help="use all the grounding data")
+    for grid in (sweep, paper):
+        grid.epilog = "Any other setting of `run` applies to every run."
+        grid.add_argument(
+            "--out", dest="folder", type=Path, metavar="DIR", help="default: under results/runs"
+        )
+        grid.add_argument("--dry-run", action="store_true", help="only list the runs")
+        grid.add_argument(
+            "--slurm",
+            nargs="*",
+            metavar="KEY=VALUE",
+            help="submit to Slurm, as in partition=gpu gres=gpu:1",
+        )
+
+    report = _add(top, "report", commands.report)
+    report.add_argument(
+        "runs", nargs="+", type=Path, metavar="DIR", help="runs, or folders of them"
+    )
+    report.add_argument("--baseline", metavar="METHOD", help="what differences are taken from")
+    imported = _add(top, "import", commands.import_)
+    imported.add_argument("file", type=Path, help="a JSON result file")
+    for writer in (report, imported):
+        writer.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR")
+
+    check = _add(top, "check", commands.check)
+    check.add_argument("run", type=Path, metavar="RUN")
+    check.add_argument("--against", type=Path, required=True, metavar="RUN")
+    for name, meaning in {"recall": "in points", "loss": "relative", "score": "relative"}.items():
+        check.add_argument(f"--{name}-tolerance", dest=name, type=float, metavar="X", help=meaning)
+
+    predict = _add(top, "predict", commands.predict, ["weights", "device", "precision"])
+    predict.add_argument("run", type=Path, metavar="RUN")
+    predict.add_argument(
+        "--image", type=Path, nargs="+", action="extend", required=True, metavar="F"
+    )
+    predict.add_argument("--text", required=True, metavar="T")
+    predict.add_argument("--picture", type=Path, metavar="PNG", help="where to draw the boxes")
+
+    _add(top, "list", commands.list_)
+    data = top.add_parser("data", help="Download or validate a data set.")
     actions = data.add_subparsers(required=True, metavar="ACTION")
-    fetch = _command(
-        actions, "fetch", _fetch, "download what a suite needs into --data", _DATA_FLAGS
-    )
+    fetch = _add(actions, "fetch", commands.fetch, _DATA_FLAGS)
     fetch.add_argument("--mirror", metavar="URL", help="a server with the publishers' paths")
-    inspect = _command(
-        actions, "inspect", _inspect, "count a data set and list its faults", _DATA_FLAGS
-    )
+    inspect = _add(actions, "inspect", commands.inspect, _DATA_FLAGS)
     inspect.add_argument("--csv", action="store_true", help="print split,task,images,queries")
+    for action in (fetch, inspect):
+        action.add_argument(
+            "--test-only", action="store_true", help="leave out the training photos"
+        )
+    for configurable in (run, paper, fetch, inspect):
+        configurable.add_argument(
+            "--config", type=Path, metavar="FILE", help="YAML settings, which flags override"
+        )
     return parser
 
 
-def _command(
-    commands: Any, name: str, action: Callable[..., int], summary: str, flags: Collection[str] = ()
+def _add(
+    group: Any, name: str, command: Callable[..., int | None], flags: Collection[str] = ()
 ) -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=summary, allow_abbrev=False
+    parser: argparse.ArgumentParser = group.add_parser(
+        name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
     )
-    parser.set_defaults(command=action)
-    if flags:
-        parser.usage = "%(prog)s [--SETTING VALUE ...]"
-        parser.add_argument("--config", metavar="FILE", help="YAML settings, which flags override")
+    parser.set_defaults(command=command, takes_settings=bool(flags))
+    if flags is FIELDS:
+        parser.usage = "%(prog)s --method M [--SETTING VALUE ...]"
     for flag in flags:
         spelling = "--" + (flag if "." in flag else flag.replace("_", "-"))
-        explanation = FIELDS[flag].help
         parser.add_argument(
-            spelling, dest=flag, default=argparse.SUPPRESS, metavar="X", help=explanation
+            spelling, dest=flag, default=argparse.SUPPRESS, metavar="X", help=FIELDS[flag].help
         )
     return parser
 
@@ -115,10 +128,8 @@ def _undeclared(words: list[str]) -> dict[str, str]:
     flags, remaining = {}, iter(words)
     for word in remaining:
         name, joined, value = word.removeprefix("--").partition("=")
-        if (
-            not word.startswith("--")
-            or (following := value if joined else next(remaining, None)) is None
-        ):
+        following = value if joined else next(remaining, None)
+        if not word.startswith("--") or following is None:
             raise BenchmarkError(f"Cannot read {word!r}. Settings are given as --NAME VALUE.")
         flags[name] = following
     return flags

@@ -66,10 +66,10 @@ class Evaluator:
         if any(not routes[m].equal(truth[m]) for m in truth):
             with timing.measure("true_task", arrived):
                 on_true_task = self._judge(truth, experts, memo)
-        outcomes = {}
+        outcomes: dict[str, Tensor] = {}
         for modality, direction in self.track.directions.items():
             kept = routed[modality] | ({"route": routes[modality].int()} if keys else {})
-            for name in on_true_task[modality].keys() & _KEPT_FOR_TRUE_TASK:
+            for name in sorted(on_true_task[modality].keys() & _KEPT_FOR_TRUE_TASK):
                 kept[f"true_task_{name}"] = on_true_task[modality][name]
             outcomes |= {f"{direction}/{name}": values.cpu() for name, values in kept.items()}
         return outcomes

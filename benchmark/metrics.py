@@ -71,7 +71,7 @@ class Summary(NamedTuple):
 
 def summarise(recall: NDArray[np.float64]) -> Summary:
     """From recall[stage, task]: NaN before a task's stage, and for a task without queries."""
-    recall = recall[:, ~np.isnan(recall[-1])]
+    recall = recall[:, ~np.isnan(recall).all(0)]
     earlier = recall[:, ~np.isnan(recall[:-1]).all(0)]
     lost = np.nanmax(earlier[:-1], 0) - earlier[-1] if earlier.size else np.array(np.nan)
     return Summary(

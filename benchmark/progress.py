@@ -20,6 +20,11 @@ _bars = Progress(
 )
 
 
+def hide_bars() -> None:
+    """For a process that shares its terminal with others."""
+    _bars.disable = True
+
+
 def note(message: str) -> None:
     _console.print(message)
 

@@ -1,6 +1,7 @@
 """A run's settings from their layers: method, backbone, suite, recipe, config file, flags."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,31 +19,30 @@ _PATHS = {"weights", "data", "cache", "out"}
 _TRACKS = ("grounding", "retrieval")
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     content: Mapping[str, Any]
     where: str
     folder: Path  # relative paths start here
 
     @classmethod
-    def read(cls, path: Path) -> "_Layer":
+    def read(cls, path: Path) -> "Layer":
         return cls(yaml_files.read(path), str(path), path.parent)
 
 
-def resolve(flags: Mapping[str, Any], config: str | None = None) -> Settings:
+def resolve(flags: Mapping[str, Any], *files: Layer) -> Settings:
     """Settings of a run. `flags` maps dotted names to values or to their text."""
-    flat = _resolve(flags, config, with_method=True)
+    flat = _resolve(flags, files, with_method=True)
     options = flat.pop("options")
     return msgspec.convert(schema.nest(flat) | {"options": options}, Settings)
 
 
-def resolve_data(flags: Mapping[str, Any], config: str | None = None) -> Settings:
+def resolve_data(flags: Mapping[str, Any], *files: Layer) -> Settings:
     """Settings for a command that only reads data, and so needs no method."""
-    return msgspec.convert(schema.nest(_resolve(flags, config, with_method=False)), Settings)
+    return msgspec.convert(schema.nest(_resolve(flags, files, with_method=False)), Settings)
 
 
-def _resolve(flags: Mapping[str, Any], config: str | None, with_method: bool) -> dict[str, Any]:
-    users = [_Layer.read(Path(config))] if config else []
-    users.append(_Layer(flags, "Command line", Path()))
+def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool) -> dict[str, Any]:
+    users = [*files, Layer(flags, "Command line", Path())]
     suite_name, suite = _find_suite(users)
     chosen = {"suite": suite_name, "method": ""}
     for key in ("method", "recipe", "backbone") if with_method else ("recipe", "backbone"):
@@ -50,7 +50,8 @@ def _resolve(flags: Mapping[str, Any], config: str | None, with_method: bool) ->
         if not name:
             raise BenchmarkError(f"Choose a --{key}: {', '.join(catalog.entries(key))}.")
         chosen[key] = catalog.find(key, name).stem
-    backbone, recipe = (_Layer.read(catalog.find(k, chosen[k])) for k in ("backbone", "recipe"))
+    _refuse_relabelling(files, chosen)
+    backbone, recipe = (Layer.read(catalog.find(k, chosen[k])) for k in ("backbone", "recipe"))
     chosen["track"] = backbone.content["track"]
 
     known = dict(FIELDS)
@@ -65,7 +66,7 @@ def _resolve(flags: Mapping[str, Any], config: str | None, with_method: bool) ->
             if name in known:
                 flat[name] = schema.convert(name, value, known[name].kind, layer.where)
                 if name in _PATHS and flat[name]:
-                    flat[name] = str((layer.folder / Path(flat[name]).expanduser()).absolute())
+                    flat[name] = str((layer.folder / os.path.expanduser(flat[name])).absolute())
             elif not (optional and name.startswith("options.")):
                 raise BenchmarkError(f"{layer.where}: {_unknown_setting(name, known)}")
     if flat["track"] != chosen["track"]:
@@ -80,7 +81,18 @@ def _resolve(flags: Mapping[str, Any], config: str | None, with_method: bool) ->
     return flat | chosen
 
 
-def _last(layers: list[_Layer], key: str) -> tuple[str | None, Path]:
+def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
+    """A run's saved config overrides all that another suite, backbone or recipe would set."""
+    for layer in (layer for layer in files if layer.content.keys() >= _SECTIONS):
+        for key in ("suite", "backbone", "recipe"):
+            if Path(saved := _last([layer], key)[0] or chosen[key]).stem != Path(chosen[key]).stem:
+                raise BenchmarkError(
+                    f"{layer.where} holds every setting of the {key} {saved}, so --{key} "
+                    f"{chosen[key]} would change only the name. Leave out --config."
+                )
+
+
+def _last(layers: list[Layer], key: str) -> tuple[str | None, Path]:
     """A top-level name from the last layer that gives it, and that layer's folder."""
     for layer in reversed(layers):
         for name, value in layer.content.items():
@@ -89,13 +101,13 @@ def _last(layers: list[_Layer], key: str) -> tuple[str | None, Path]:
     return None, Path()
 
 
-def _find_suite(users: list[_Layer]) -> tuple[str, _Layer]:
+def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
     name, folder = _last(users, "suite")
     if name and name.lower().endswith((".yaml", ".yml")):
-        path = (folder / Path(name).expanduser()).absolute()
-        return str(path), _Layer.read(path)
+        path = (folder / os.path.expanduser(name)).absolute()
+        return str(path), Layer.read(path)
     path = catalog.find("suite", name or "demo")
-    return path.stem, _Layer.read(path)
+    return path.stem, Layer.read(path)
 
 
 def _flatten(content: Any, chosen: dict[str, str], where: str) -> Iterator[tuple[str, Any]]:

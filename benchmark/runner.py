@@ -12,16 +12,17 @@ from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN
 from benchmark.evaluation import Evaluator
 from benchmark.features import Features, item_of
-from benchmark.memo import Memo, expert_digest, weights_of
+from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert, Method
 from benchmark.routing import fit_keys
 from benchmark.runs.folder import RunFolder
+from benchmark.runs.learned import load_task, save_task
 from benchmark.runs.queries import query_files
 from benchmark.runs.results import Provenance, encode_outcomes, outcomes_file
 from benchmark.runs.tables import summary_rows
 from benchmark.settings import Modality
 from benchmark.timing import Timing
-from benchmark.tracks import Track
+from benchmark.tracks.base import Track
 from benchmark.training import Trainer, derived_seed
 
 
@@ -94,11 +95,11 @@ class Runner:
 
     def _reload(self, stage: int) -> None:
         if expert := self._begin(self.dataset.tasks[stage]):
-            stored = self.folder.read_weights(stage)
-            for modality in self.track.directions:
-                self.keys.setdefault(modality, []).append(stored.pop(f"keys.{modality}"))
-            expert.load_state_dict({name.removeprefix("expert."): t for name, t in stored.items()})
-            expert.requires_grad_(False)
+            self._add_keys(load_task(self.folder.path, stage, expert))
+
+    def _add_keys(self, keys: dict[Modality, Tensor]) -> None:
+        for modality, centres in keys.items():
+            self.keys.setdefault(modality, []).append(centres)
 
     def _resume(self, stage: int) -> dict[str, Any] | None:
         """Take up the records and remembered outputs. Returns the stage's training, if begun."""
@@ -149,13 +150,13 @@ class Runner:
 
     def _fit_keys(self, stage: int, expert: Expert) -> None:
         examples = self.dataset.splits[TRAIN][self.dataset.tasks[stage]]
-        stored = {f"expert.{name}": tensor for name, tensor in weights_of(expert).items()}
+        keys = {}
         for modality in self.track.directions:
             distinct = list({item_of(e, modality)[0]: e for e in examples}.values())
             with self.timing.measure("keys", len(distinct)):
-                stored[f"keys.{modality}"] = fit_keys(self.features.of(TRAIN, modality, distinct))
-            self.keys.setdefault(modality, []).append(stored[f"keys.{modality}"])
-        self.folder.write_weights(stage, stored)
+                keys[modality] = fit_keys(self.features.of(TRAIN, modality, distinct))
+        self._add_keys(keys)
+        save_task(self.folder.path, stage, expert, keys)
 
     def _evaluate(self, stage: int) -> None:
         experts = [self.method.expert(task) for task in self.dataset.tasks[: stage + 1]]

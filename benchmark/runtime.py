@@ -18,7 +18,7 @@ Nested = TypeVar("Nested")
 
 
 class Runtime:
-    """Matrix products of the frozen layers run in `dtype`; all else stays in float32."""
+    """The frozen layers run in `dtype`. Prompts, losses and scores stay in float32."""
 
     def __init__(self, device: str, precision: str, workers: int | None = None) -> None:
         self.device = _find_device(device)

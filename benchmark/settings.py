@@ -1,8 +1,11 @@
 """Every setting of a run, with its type, range and meaning."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
+
+RUNS = Path("results", "runs")
 
 Modality = Literal["image", "text"]
 SlotKind = Literal["inserted", "overlay"]
@@ -26,6 +29,7 @@ class DatasetSettings(Struct, frozen=True):
     test_cap: Annotated[Count | None, "most test expressions or images a task and split"] = None
     seed: Annotated[Seed, "seed of the caps and of generated scenes"] = 0
     clean_captions: Annotated[bool, "lower-case, drop punctuation, keep 30 words"] = False
+    smoke_test: Annotated[bool, "too small to conclude from, so reports give no verdicts"] = False
 
 
 class ModelSettings(Struct, frozen=True):

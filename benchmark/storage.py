@@ -1,5 +1,6 @@
 """Digests, and files that appear whole or not at all."""
 
+import errno
 import hashlib
 import io
 import os
@@ -60,7 +61,13 @@ def exclusively(folder: Path) -> Iterator[None]:
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(folder / ".lock").acquire(timeout=0.2)
+        try:
+            held = filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(timeout=0.2)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            # Without flock, the lock is a file that names its process.
+            held = filelock.SoftFileLock(folder / ".owner").acquire(timeout=0.2)
     except filelock.Timeout as error:
         raise BenchmarkError(f"Another process is working in {folder}.") from error
     with held:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmark import progress
 from benchmark.data.examples import Example
@@ -14,6 +14,7 @@ from benchmark.errors import BenchmarkError
 from benchmark.method import Expert
 from benchmark.prefetch import chunks, prefetched
 from benchmark.runtime import require_finite
+from benchmark.settings import TrainSettings
 from benchmark.storage import digest
 from benchmark.tracks.base import Losses, Track
 
@@ -21,6 +22,16 @@ from benchmark.tracks.base import Losses, Track
 def derived_seed(*parts: object) -> int:
     """A seed of its own for each step of a run, so that a resumed run draws the same numbers."""
     return int(digest(*parts)[:15], 16)
+
+
+def _optimizer(parameters: list[nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
+    common: dict[str, Any] = {"lr": train.rate, "weight_decay": train.weight_decay, "fused": True}
+    if train.optimizer == "adamw":
+        return torch.optim.AdamW(parameters, **common)
+    optimizer = torch.optim.SGD(parameters, momentum=0.9, **common)
+    for parameter in parameters:  # If fp16 skips its first step, it leaves these uninitialised.
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
 class Trainer:
@@ -41,12 +52,7 @@ class Trainer:
         complete = len(examples) // size * size
         self.samples_per_epoch = complete if train.drop_last and complete else len(examples)
         self.parameters = list(expert.requires_grad_().parameters())
-        common = {"lr": train.rate, "weight_decay": train.weight_decay, "fused": True}
-        self.optimizer: torch.optim.Optimizer = (
-            torch.optim.SGD(self.parameters, momentum=0.9, **common)
-            if train.optimizer == "sgd"
-            else torch.optim.AdamW(self.parameters, **common)
-        )
+        self.optimizer = _optimizer(self.parameters, train)
         half = self.runtime.dtype == torch.float16
         self.scaler = torch.GradScaler(self.runtime.device.type, 2.0**10, enabled=half)
         self._most = train.micro_batch
@@ -102,11 +108,12 @@ class Trainer:
         return losses
 
     def _gradients_within_memory(self, batch: Any) -> Losses:
+        size = self.settings.batch_size
         while True:
             try:
                 return self.gradients(batch)
             except torch.OutOfMemoryError as error:
-                self._most = min(self._most or math.inf, self.settings.batch_size) // 2
+                self._most = min(self._most or size, size) // 2
                 if not self._most:
                     raise BenchmarkError("One sample does not fit in the GPU's memory.") from error
             progress.note(f"Short of GPU memory: holding {self._most} samples at a time.")

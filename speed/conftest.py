@@ -1,4 +1,4 @@
-"""Speed measurements: `tox -e bench`. Each row is also given as a share of the matrix-product peak."""
+"""Speed measurements, `tox -e bench`, each also as a share of the matrix-product peak."""
 
 import time
 from functools import cache
@@ -13,12 +13,13 @@ from benchmark.runtime import Runtime
 from tests.support import seeded
 
 _SHAPE = (1576, 768, 3072)
+_ATEN = torch.ops.aten
 _UNCOUNTED = {
     torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape: 2 * x[-1] * out_shape.numel(),
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: (
-        sdpa_flop_count(q, k, v)
+    _ATEN._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(
+        q, k, v
     ),
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: lambda g, q, k, v, *_, **__: (
+    _ATEN._scaled_dot_product_flash_attention_for_cpu_backward: lambda g, q, k, v, *_, **__: (
         sdpa_backward_flop_count(g, q, k, v)
     ),
 }

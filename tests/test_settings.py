@@ -3,19 +3,18 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmark import catalog, schema, yaml_files
 from benchmark.errors import BenchmarkError
-from benchmark.resolve import FIELDS, resolve
+from benchmark.resolve import FIELDS, Layer, resolve
 from tests.support.commands import call, refusal
 
 
 def from_file(content, **flags):
     Path("config.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return resolve({"method": "lpi_p"} | flags, "config.yaml")
+    return resolve({"method": "lpi_p"} | flags, Layer.read(Path("config.yaml")))
 
 
 def test_later_layers_win():
@@ -108,11 +107,7 @@ def test_every_option_that_a_backbone_or_recipe_offers_belongs_to_some_method():
         for name in schema.fields(catalog.method_class(m).Options)
     }
     paths = [*catalog.entries("backbone").values(), *catalog.entries("recipe").values()]
-    assert (
-        set()
-        < {name for path in paths for name in offered(yaml.safe_load(path.read_text()))}
-        <= known
-    )
+    assert set() < {name for path in paths for name in offered(yaml_files.read(path))} <= known
 
 
 @pytest.mark.parametrize(
@@ -134,7 +129,7 @@ def test_a_mistake_ends_with_one_message(words, message):
 
 
 def test_list_and_help_do_not_import_torch():
-    code = "import sys; from benchmark.cli import main; main(['list']); sys.exit('torch' in sys.modules)"
+    code = "import sys, benchmark.cli as c; c.main(['list']); sys.exit('torch' in sys.modules)"
     listed = subprocess.run(
         [sys.executable, "-c", code], cwd=catalog.PACKAGE.parent, capture_output=True, text=True
     )

@@ -124,3 +124,11 @@ def test_a_value_that_is_not_finite_stops_the_run(small, backbone, tensor, metho
     save_file(tensors | {tensor: tensors[tensor] * math.nan}, path)
     assert "not finite" in refusal("run", **small(backbone, method, weights=path), out="run")
     assert not Path("run/recall.csv").exists()
+
+
+def test_sgd_starts_from_zero_momentum_even_if_fp16_skips_the_first_step(small):
+    built = parts.build(small("clip"))
+    trainer = built.trainer(built.begin())
+    assert [state["momentum_buffer"].any() for state in trainer.optimizer.state.values()] == [
+        False
+    ] * len(trainer.parameters)

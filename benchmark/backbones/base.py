@@ -47,8 +47,8 @@ class Backbone(ABC):
         self.model.requires_grad_(False).eval().to(runtime.device)
         self.towers: dict[Modality, Tower] = {"image": self.image, "text": self.text}
         self.layers = min(self.image.layers, self.text.layers)
-        statistics = 255 * torch.tensor([self.mean, self.std], device=runtime.device)
-        self._mean, self._std = statistics
+        self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
+        self._std = 255 * torch.tensor(self.std, device=runtime.device)
 
     @classmethod
     @abstractmethod

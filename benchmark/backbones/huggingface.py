@@ -13,8 +13,10 @@ from benchmark.errors import BenchmarkError
 MODEL_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
 
 
-def load_pretrained(model_class: Any, files: Sequence[Path]) -> tuple[Any, Any, dict[str, Any]]:
-    """The model, its tokenizer and its image settings, from files that begin with MODEL_FILES."""
+def load_pretrained(
+    model_class: Any, files: Sequence[Path]
+) -> tuple[Any, Any, list[float], list[float]]:
+    """The model, its tokenizer, and its images' mean and spread. `files` begins as MODEL_FILES."""
     weights, config_file, preprocessor_file = files[:3]
     with reading(config_file):
         described = json.loads(config_file.read_bytes())
@@ -27,7 +29,9 @@ def load_pretrained(model_class: Any, files: Sequence[Path]) -> tuple[Any, Any, 
     load_exactly(model, read_tensors(weights, "state_dict"), weights)
     with reading(config_file.parent):
         tokenizer = AutoTokenizer.from_pretrained(config_file.parent, trust_remote_code=False)
-        return model, tokenizer, json.loads(preprocessor_file.read_bytes())
+    with reading(preprocessor_file):
+        images = json.loads(preprocessor_file.read_bytes())
+        return model, tokenizer, images["image_mean"], images["image_std"]
 
 
 def input_size(requested: int | None, vision_config: Any) -> int:

@@ -84,10 +84,11 @@ class OwlVit(GroundingBackbone):
         return model_files(settings.weights, repository, MODEL_FILES + _TOKENIZER_FILES)
 
     def load(self, files: Sequence[Path]) -> None:
-        self.model, tokenizer, preprocessor = load_pretrained(OwlViTForObjectDetection, files)
+        self.model, tokenizer, self.mean, self.std = load_pretrained(
+            OwlViTForObjectDetection, files
+        )
         owlvit, vision = self.model.owlvit, self.model.config.vision_config
         self.image, self.text = _ImageTower(owlvit), _TextTower(owlvit, tokenizer)
-        self.mean, self.std = preprocessor["image_mean"], preprocessor["image_std"]
         self.image_size = input_size(self.settings.model.image_size, vision)
         side = self.image_size // vision.patch_size
         self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)

@@ -9,7 +9,7 @@ _SLOPE = 1.702
 @torch.no_grad()
 def fold_into(first: nn.Linear, second: nn.Linear) -> nn.Module:
     """x·σ(1.702x) is SiLU(1.702x)/1.702: put the factors in the layers and return the SiLU."""
-    first.weight *= _SLOPE
-    first.bias *= _SLOPE
-    second.weight /= _SLOPE
+    first.weight.mul_(_SLOPE)
+    first.bias.mul_(_SLOPE)
+    second.weight.div_(_SLOPE)
     return nn.SiLU()

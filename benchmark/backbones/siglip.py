@@ -76,10 +76,9 @@ class Siglip(RetrievalBackbone):
         return model_files(settings.weights, repository, MODEL_FILES + _TOKENIZER_FILES)
 
     def load(self, files: Sequence[Path]) -> None:
-        self.model, tokenizer, preprocessor = load_pretrained(SiglipModel, files)
+        self.model, tokenizer, self.mean, self.std = load_pretrained(SiglipModel, files)
         vision, text = self.model.vision_model, self.model.text_model
         self.image, self.text = _ImageTower(vision, self.runtime), _TextTower(text, tokenizer)
-        self.mean, self.std = preprocessor["image_mean"], preprocessor["image_std"]
         self.image_size = input_size(self.settings.model.image_size, vision.config)
         self.logit_scale = self.model.logit_scale.exp().item()
         self.runtime.narrow(vision.embeddings, vision.encoder, text.encoder)

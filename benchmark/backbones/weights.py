@@ -1,6 +1,7 @@
 """Finding and reading pretrained weights. Nothing here runs code from a file."""
 
 import pickle
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,14 +52,20 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except pickle.UnpicklingError as error:
         raise BenchmarkError(
-            f"{path} is not a file of plain tensors. It is refused, as loading it could run code."
+            f"{path} is not a file of plain tensors. It is refused, as loading it could run code. "
+            "If you trust it, save its tensors alone with safetensors."
         ) from error
     except (SafetensorError, RuntimeError, OSError, EOFError, ValueError, LookupError) as error:
+        if "torchscript" in str(error).lower():
+            raise BenchmarkError(
+                f"{path} is a TorchScript program, which is never run. For OpenAI's CLIP, use "
+                "open_clip_model.safetensors, which downloads when --weights is left out."
+            ) from error
         raise BenchmarkError(f"Cannot read {path}: {error}") from error
 
 
 class _Ignored:
-    """Stands in for any other object in a checkpoint, such as its training configuration."""
+    """Stands in for an object that a checkpoint holds beside its tensors."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -67,10 +74,20 @@ class _Ignored:
         pass
 
 
+class _IgnoredMapping:
+    """Likewise where the pickle may set items, which PyTorch allows only on dictionaries."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()
+
+
 def _unpickle_tensors(path: Path) -> Any:
     serialization = torch.serialization
     others = serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
-    with serialization.safe_globals([(_Ignored, name) for name in others]):
+    stand_ins = [
+        (_Ignored if name.startswith("numpy") else _IgnoredMapping, name) for name in others
+    ]
+    with serialization.safe_globals(list(stand_ins)):
         return torch.load(path, "cpu", weights_only=True)
 
 

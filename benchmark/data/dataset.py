@@ -57,8 +57,6 @@ class Dataset:
             raise BenchmarkError(
                 f"The data has faults (`data inspect` lists them all):\n  {listed}"
             )
-        if not self.test_splits:
-            raise BenchmarkError(f"The data has no test query in these tasks: {some(self.tasks)}.")
         untrained = [task for task in self.tasks if task not in self.splits.get(TRAIN, {})]
         if for_training and untrained:
             raise BenchmarkError(f"The data has no training example for: {some(untrained)}.")
@@ -70,9 +68,7 @@ def load_dataset(settings: Settings, cache: Cache, for_training: bool) -> Datase
         return _generate(settings, for_training)
     with _without_garbage_collection():
         index = read_index(settings, cache)
-        selection = select(index.annotations.records, settings)
-        if not for_training:
-            selection.records.pop(TRAIN, None)
+        selection = select(index.annotations.records, settings, for_training)
         return _Assembly(index, selection, settings, cache).dataset
 
 
@@ -143,6 +139,10 @@ class _Assembly:
             for task, records in tasks.items():
                 if examples := [e for record in records if (e := self._example(record, task))]:
                     self.dataset.splits.setdefault(split, {})[task] = examples
+        if not selection.records.keys() - {TRAIN}:
+            self.dataset.faults.append(
+                f"There is no test query in: {some(selection.tasks) or 'the data'}."
+            )
         self.dataset.faults = list(dict.fromkeys(self.dataset.faults))
 
     def _readable(self, paths: dict[str, str], cache: Cache) -> dict[str, Photo]:

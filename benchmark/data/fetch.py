@@ -12,7 +12,7 @@ from benchmark.data.dataset import photo_paths
 from benchmark.data.download import download, require_space
 from benchmark.data.index import read_index
 from benchmark.data.photo_folders import official_name
-from benchmark.data.photos import is_readable
+from benchmark.data.photos import check_photos, is_readable
 from benchmark.data.readers import find_layouts
 from benchmark.data.selection import select
 from benchmark.errors import BenchmarkError
@@ -60,7 +60,7 @@ _ANNOTATIONS = {
 }
 
 
-def fetch(settings: Settings, mirror: str | None) -> None:
+def fetch(settings: Settings, for_training: bool, mirror: str | None) -> None:
     if settings.dataset.source not in _ANNOTATIONS:
         raise BenchmarkError(f"The suite {settings.suite} has nothing to download.")
     if settings.data is None:
@@ -70,7 +70,7 @@ def fetch(settings: Settings, mirror: str | None) -> None:
     fetcher = _Fetcher(settings, Path(settings.data), mirror)
     with exclusively(fetcher.downloads):
         fetcher.annotations()
-        fetcher.photos()
+        fetcher.photos(for_training)
     progress.note(f"{settings.data} is ready for --suite {settings.suite} with these settings.")
 
 
@@ -108,15 +108,18 @@ class _Fetcher:
         }
         self._unpack({u: t for u, t in targets.items() if not all(p.exists() for p in t.values())})
 
-    def photos(self) -> None:
-        index = read_index(self.settings, Cache(self.settings.cache))
-        paths = photo_paths(index, select(index.annotations.records, self.settings))
-        missing = defaultdict(list)
+    def photos(self, for_training: bool) -> None:
+        index = read_index(self.settings, cache := Cache(self.settings.cache))
+        paths = photo_paths(index, select(index.annotations.records, self.settings, for_training))
+        checked, missing = check_photos(set(paths.values()), index.root, cache), defaultdict(list)
         for key, path in paths.items():
-            if not Path(path).exists():
+            if isinstance(checked[path], str):
                 name = official_name(index.annotations.photos[key].name)
                 if not (official := _PHOTO_NAME.fullmatch(name)):
-                    raise BenchmarkError(f"{path} is missing, and is not one of COCO's photos.")
+                    raise BenchmarkError(f"{path} cannot be read, and is none of COCO's photos.")
+                if Path(path).exists():
+                    progress.note(f"Setting {path} aside: {checked[path]}.")
+                    Path(path).replace(f"{path}.damaged")
                 missing[official[1]].append(name)
         count = sum(map(len, missing.values()))
         progress.note(f"Fetching {count:,} of the {len(paths):,} photos that are needed.")

@@ -14,9 +14,9 @@ from benchmark.storage import Cache
 _COLUMNS = ("split", "task", "images", "queries")
 
 
-def inspect(settings: Settings, as_csv: bool) -> int:
+def inspect(settings: Settings, for_training: bool, as_csv: bool) -> int:
     """Returns the exit status: 1 if `run` would refuse the data for its faults."""
-    dataset = load_dataset(settings, Cache(settings.cache), for_training=True)
+    dataset = load_dataset(settings, Cache(settings.cache), for_training)
     rows = [(*key, *size) for key, size in dataset.sizes.items()]
     if as_csv:
         print(csv_text(_COLUMNS, rows), end="")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from benchmark import progress
 from benchmark.errors import BenchmarkError
@@ -104,12 +104,12 @@ def _check(path: str) -> Checked | str:
             size = image.size
             if size[0] * size[1] > MOST_PIXELS:
                 return f"it is over the limit of {MOST_PIXELS:,} pixels"
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             image.draft("RGB", (1, 1))  # A reduced decode still reads a JPEG to its end.
             image.load()
     except FileNotFoundError:
         return "there is no such file"
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return f"it is none of {', '.join(_FORMATS)}"
     except _UNREADABLE as error:
         return str(error)

@@ -49,7 +49,7 @@ def _numbers_by_value(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(12), task_key(name))
 
 
-def select(records: Sequence[Record], settings: Settings) -> Selection:
+def select(records: Sequence[Record], settings: Settings, for_training: bool) -> Selection:
     groups: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in records:
         groups[record.split, record.task].append(record)
@@ -67,6 +67,7 @@ def select(records: Sequence[Record], settings: Settings) -> Selection:
     chosen = {
         split: {t: _capped(groups[split, t], settings) for t in tasks if (split, t) in groups}
         for split in SPLITS
+        if for_training or split != TRAIN
     }
     return Selection(
         tasks, sorted(present), {split: group for split, group in chosen.items() if group}, left_out

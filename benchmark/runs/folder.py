@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import safetensors.torch
 import torch
 import yaml
-from torch import Tensor
 
 from benchmark.backbones.weights import reading
 from benchmark.csv_text import csv_text
@@ -73,12 +71,12 @@ class RunFolder:
         self.write_csv("routing.csv", tables.RoutingRow._fields, tables.routing_rows(results))
         return results
 
-    def write_weights(self, stage: int, tensors: dict[str, Tensor]) -> None:
-        self.write(weights_file(stage), safetensors.torch.save(tensors))
-
-    def read_weights(self, stage: int) -> dict[str, Tensor]:
-        with reading(path := self.path / weights_file(stage)):
-            return safetensors.torch.load(path.read_bytes())
+    def restore_tables(self) -> None:
+        if not all(
+            (self.path / f"{name}.csv").exists() for name in ("recall", "summary", "routing")
+        ):
+            with self.locked():
+                self.write_tables(read_provenance(self.path).stages_done)
 
     def save_for_resume(self, name: str, state: Any) -> None:
         torch.save(state, buffer := io.BytesIO())
@@ -95,7 +93,3 @@ class RunFolder:
 
     def clear_resume(self) -> None:
         shutil.rmtree(self.path / _RESUME, ignore_errors=True)
-
-
-def weights_file(stage: int) -> str:
-    return f"weights/task-{stage:02}.safetensors"

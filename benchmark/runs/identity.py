@@ -10,11 +10,14 @@ from typing import Any
 import msgspec
 
 from benchmark.catalog import PACKAGE
+from benchmark.resolve import resolve
 from benchmark.settings import Settings
 from benchmark.storage import digest, source_digest
 
 # Places and names: what they hold is covered by digests and by the other settings.
-_INCIDENTAL = {"suite", "weights", "data", "device", "workers", "cache", "out", "model.tokenizer"}
+_PLACES = {"suite", "weights", "data", "cache", "out", "model.tokenizer"}
+# These only divide the same work differently, so a run that is short of memory can go on.
+_INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_size"}
 _LIBRARIES = (
     "torch",
     "torchvision",
@@ -26,18 +29,31 @@ _LIBRARIES = (
 )
 
 
-def identify(settings: Settings, digests: Mapping[str, str]) -> dict[str, Any]:
-    flat: dict[str, Any] = {f"digest.{name}": value for name, value in digests.items()}
+def _flat(settings: Settings) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
     for name, value in msgspec.json.decode(msgspec.json.encode(settings)).items():
-        flat |= (
-            {f"{name}.{k}": v for k, v in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        nested = isinstance(value, dict)
+        flat |= {f"{name}.{key}": leaf for key, leaf in value.items()} if nested else {name: value}
     return {name: value for name, value in flat.items() if name not in _INCIDENTAL}
 
 
+# A run stored before a setting existed is taken to have had its default.
+DEFAULTS = _flat(Settings(method="", track="grounding", backbone=""))
+
+
+def identify(settings: Settings, digests: Mapping[str, str]) -> dict[str, Any]:
+    return {f"digest.{name}": value for name, value in digests.items()} | _flat(settings)
+
+
+def customised(settings: Settings) -> list[str]:
+    """The settings that are not what the method, backbone, suite and recipe would give."""
+    named = ("method", "backbone", "suite", "recipe", "precision", "seed", "order")
+    usual = _flat(resolve({name: getattr(settings, name) for name in named}))
+    return [name for name, value in _flat(settings).items() if value != usual[name]]
+
+
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    stored, wanted = {**DEFAULTS, **stored}, {**DEFAULTS, **wanted}
     changed = [name for name in {**stored, **wanted} if stored.get(name) != wanted.get(name)]
     return [
         f"the {name.removeprefix('digest.')} changed"
@@ -47,16 +63,20 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     ]
 
 
-def default_folder(settings: Settings, identity: Mapping[str, Any]) -> Path:
-    name = f"{settings.method}-{settings.backbone}-seed{settings.seed}-{digest(identity)[:10]}"
-    return Path("results", "runs", Path(settings.suite).stem, name)
+def folder_name(settings: Settings, identity: Mapping[str, Any]) -> Path:
+    chosen = {name: value for name, value in identity.items() if value != DEFAULTS.get(name)}
+    name = f"{settings.method}-{settings.backbone}-seed{settings.seed}-{digest(chosen)[:10]}"
+    return Path(Path(settings.suite).stem, name)
+
+
+def code_digest() -> str:
+    return source_digest(PACKAGE.rglob("*.py"))
 
 
 def environment(hardware: str) -> dict[str, Any]:
-    sources = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.yaml")]
     return {
         "revision": _revision(),
-        "code_digest": source_digest(sources),
+        "code_digest": code_digest(),
         "python": platform.python_version(),
         "libraries": {name: version(name) for name in _LIBRARIES},
         "hardware": hardware,

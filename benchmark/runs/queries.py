@@ -23,7 +23,7 @@ def query_files(
         for task, grouped in itertools.groupby(examples, key=lambda example: example.task):
             group = list(grouped)
             pictures = list({e.picture.digest: e.picture for e in group}.values())
-            for picture in random.Random(0).sample(
+            for picture in random.Random(task).sample(
                 pictures, min(len(pictures), _THUMBNAILS_PER_TASK)
             ):
                 thumbnails[picture.digest] = picture, f"thumbnails/{picture.digest[:16]}.jpg"

@@ -1,9 +1,14 @@
 """The stored form of a run's results. Reading it needs no model and no data."""
 
+import csv
 import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
@@ -28,11 +33,13 @@ class Provenance(msgspec.Struct, kw_only=True):
     generated_data: bool
     tasks: list[str]
     stages_done: int = 0
+    imported: bool = False  # from recall alone, so without queries or outcomes
     trained_parameters: dict[str, int] = {}
     left_out: dict[str, int] = {}
     texts_cut: dict[str, int] = {}
     identity: dict[str, Any]  # the settings and digests that make this run what it is
-    environment: dict[str, Any] = {}
+    customised: list[str] = []  # the settings that the user changed
+    environments: list[dict[str, Any]] = []  # more than one if it was resumed in another
 
     @property
     def finished(self) -> bool:
@@ -61,17 +68,24 @@ def encode_outcomes(outcomes: Outcomes) -> io.BytesIO:
     return buffer
 
 
-def read_provenance(folder: Path) -> Provenance:
-    path = folder / PROVENANCE
+@contextmanager
+def _intact(path: Path) -> Iterator[None]:
     try:
+        yield
+    except FileNotFoundError as error:
+        raise BenchmarkError(f"{path} is missing from its run.") from error
+    except (msgspec.DecodeError, BadZipFile, zlib.error, EOFError, ValueError, csv.Error) as error:
+        raise BenchmarkError(f"{path} is damaged: {error}") from error
+
+
+def read_provenance(folder: Path) -> Provenance:
+    if not (path := folder / PROVENANCE).exists():
+        raise BenchmarkError(f"{folder} is not a run's folder: it has no {PROVENANCE}.")
+    with _intact(path):
         content = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
         if content.get("format") != FORMAT:
             raise BenchmarkError(f"{path} has format {content.get('format')}; this is {FORMAT}.")
         return msgspec.convert(content, Provenance)
-    except FileNotFoundError as error:
-        raise BenchmarkError(f"{folder} is not a run's folder: it has no {PROVENANCE}.") from error
-    except msgspec.DecodeError as error:
-        raise BenchmarkError(f"{path} is damaged: {error}") from error
 
 
 class Results:
@@ -87,7 +101,9 @@ class Results:
         """By (split, direction), in the order of the outcomes' rows."""
         grouped: dict[tuple[str, str], list[Query]] = {}
         reached = set(self.tasks)
-        for query in msgspec.json.Decoder(Query).decode_lines((self.folder / QUERIES).read_bytes()):
+        with _intact(path := self.folder / QUERIES):
+            listed = msgspec.json.Decoder(Query).decode_lines(path.read_bytes())
+        for query in listed:
             if query.task in reached:
                 grouped.setdefault((query.split, query.direction), []).append(query)
         return grouped
@@ -100,8 +116,16 @@ class Results:
             key: np.array([stage[q.task] for q in group]) for key, group in self.queries.items()
         }
 
+    def rows(self, name: str) -> list[dict[str, str]]:
+        with (
+            _intact(path := self.folder / name),
+            path.open(encoding="utf-8-sig", newline="") as file,
+        ):
+            return list(csv.DictReader(file))
+
     def outcome(self, stage: int, split: str, direction: str, name: str) -> NDArray[Any] | None:
         """A row for each query of tasks 0..stage; None if there is none, or it was not routed."""
-        with np.load(self.folder / outcomes_file(stage), allow_pickle=False) as stored:
+        path = self.folder / outcomes_file(stage)
+        with _intact(path), np.load(path, allow_pickle=False) as stored:
             values: NDArray[Any] | None = stored.get(f"{split}/{direction}/{name}")
         return values

@@ -6,6 +6,7 @@ dataset:
   task_names: [vehicle, animal]
   train_cap: 8
   test_cap: 10
+  smoke_test: true
 epochs: 1
 batch_size: 4
 per_backbone:

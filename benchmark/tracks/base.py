@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from benchmark.data.examples import Example
 from benchmark.method import Expert
-from benchmark.settings import Modality
+from benchmark.settings import Modality, Settings
 
 Losses = dict[str, Tensor]
 Backward = Callable[[Losses], None]
@@ -34,7 +34,7 @@ class Track(ABC):
 
     def __init__(self, backbone: Any) -> None:
         self.backbone = backbone
-        self.settings = backbone.settings
+        self.settings: Settings = backbone.settings
 
     @abstractmethod
     def training_batch(self, examples: Sequence[Example], expert: Expert, seed: int) -> Any:

@@ -18,6 +18,8 @@ from benchmark.metrics import retrieval_ranks
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches
 
+_MOST_ON_CPU = 64  # A ViT-B keeps about 80 MB a pair for its backward pass.
+
 
 class RetrievalBatch(NamedTuple):
     inputs: dict[Modality, Any]
@@ -62,7 +64,7 @@ class Retrieval(Track):
     ) -> None:
         """A batch too large to hold uses gradient caching: embed it all, then redo each part."""
         backbone, count = self.backbone, len(batch.ignored)
-        most = most or count
+        most = most or (count if backbone.runtime.on_gpu else _MOST_ON_CPU)
         size = most if backbone.runtime.on_gpu else min(most, backbone.cpu_batch)
         parts = {m: micro_batches(inputs, count, size) for m, inputs in batch.inputs.items()}
         with torch.set_grad_enabled(count <= most):

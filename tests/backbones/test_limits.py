@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -95,6 +96,10 @@ def test_a_missing_or_misshapen_glip_tensor_is_named(glip_weights, monkeypatch):
         load_modules(Path("glip.pth"))
 
 
+class _Config(dict):
+    pass
+
+
 class _Payload:
     def __reduce__(self):
         return exec, ("open('ran', 'w').close()",)
@@ -102,7 +107,13 @@ class _Payload:
 
 @pytest.mark.parametrize(
     "wrap",
-    [lambda t: t, lambda t: {"model": t, "config": argparse.Namespace(a=1), "x": _Payload()}],
+    [
+        lambda t: t,
+        lambda t: {
+            "model": t,
+            "other": [argparse.Namespace(a=1), _Config(a=1), np.float32(1), _Payload()],
+        },
+    ],
 )
 @pytest.mark.parametrize("prefix", ["", "module."])
 def test_a_checkpoint_gives_its_tensors_and_runs_nothing(wrap, prefix):

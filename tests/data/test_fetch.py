@@ -148,3 +148,16 @@ def test_a_full_disk_is_noticed_first(site, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
     assert "are needed" in refusal("data", "fetch", suite="refcoco", **site.flags)
     assert not any(path.endswith(".jpg") for path, _ in site.requests)
+
+
+def test_a_damaged_photo_is_fetched_again(site):
+    path = fetched(site)[0]
+    path.write_bytes(path.read_bytes()[:-200])
+    assert path in fetched(site)
+    assert Path(f"{path}.damaged").exists()
+
+
+def test_the_training_photos_can_be_left_out(site):
+    assert call("data", "fetch", "--test-only", suite="karpathy", **site.flags)[0] == 0
+    assert {path.parent.name for path in Path("a").rglob("*.jpg")} == {"val2014"}
+    assert call("data", "inspect", "--test-only", suite="karpathy", data=site.flags["data"])[0] == 0

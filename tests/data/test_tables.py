@@ -71,6 +71,7 @@ def test_it_reads_like_the_clean_table(root, variant):
             "line 4: Unknown split 'trian'. Did you mean 'train'?",
         ),
         ({"rows": changed(4, lambda _: "1,234", 0)}, "could be 1234 or 1.234"),
+        ({"rows": [[*table_rows()[0][:4], "1.300", 0, "9,5", 9]]}, "could be 1300 or 1.300"),
         ({"rows": changed(4, lambda _: "left", 0)}, "line 2: the box has 'left'"),
         ({"rows": changed(2, lambda _: "", 0)}, "the task is empty"),
         ({"rows": [[*table_rows()[0], "shifted"]]}, "more cells than columns"),
@@ -88,11 +89,12 @@ def test_an_unclear_table_names_the_cause(root, saved, cause):
     [
         (changed(1, lambda _: " ", 0), "an empty text"),
         (changed(1, lambda _: "a" * (checks.MOST_CHARACTERS + 1), 0), "over the limit of 10,000"),
+        (changed(3, lambda _: "train"), "no test query"),
         (changed(6, lambda _: 0, 0), "has no area"),
         (changed(6, lambda _: "nan", 0), "has no area"),
         (changed(6, lambda _: 500, 0), "outside its 80x60 pixels"),
         ([[*row[:4], 0.1, 0.1, 0.5, 0.5] for row in table_rows()], "boxes are in pixels"),
-        (changed(3, lambda _: "train", 0), "000090.jpg is in both the training and the test data"),
+        (changed(3, lambda _: "train", 0), "000090.jpg is in both the training and"),
     ],
 )
 def test_faults_are_listed_and_stop_a_run_before_it_starts(
@@ -110,7 +112,8 @@ def test_a_copy_of_a_test_photo_in_training_is_refused(root):
     tested, trained = formats.ITEMS[:2]
     (root / trained.path()).write_bytes((root / tested.path()).read_bytes())
     assert load(formats.table(root)).faults == [
-        f"Photo {trained.path()} (train, animal) has the same content as test photo {tested.path()}."
+        f"Photo {trained.path()} (train, animal) has the same content "
+        f"as test photo {tested.path()}."
     ]
 
 

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from benchmark import catalog
@@ -111,14 +112,40 @@ def test_a_folder_with_other_files_is_left_alone(small, tmp_path):
     assert (tmp_path / "recall.csv").read_text() == "mine"
 
 
-@pytest.mark.filterwarnings("ignore:.*flock")
-@pytest.mark.parametrize("has_flock", [True, False])
-def test_a_folder_has_one_owner_at_a_time(small, monkeypatch, has_flock):
+@pytest.mark.parametrize("failure", [None, errno.ENOSYS, errno.ENOLCK])
+def test_a_folder_has_one_owner_at_a_time(small, monkeypatch, failure):
     def unsupported(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        raise OSError(failure, "No locks")
 
-    if not has_flock:
+    if failure:
         monkeypatch.setattr("fcntl.flock", unsupported)
     with exclusively(Path("run")):
         assert "Another process" in refusal("run", **small("siglip"), out="run")
     assert (run(small("siglip")) / "summary.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "other", [{"recipe": "paper"}, {"suite": "demo-retrieval"}, {"backbone": "clip"}]
+)
+def test_a_saved_config_cannot_be_given_another_name(small, other):
+    assert "only the name" in refusal("run", config=run(small("siglip")) / "config.yaml", **other)
+
+
+def test_a_finished_folder_regains_lost_tables_and_names_damage(small):
+    whole = results_of(folder := run(small("siglip")))
+    (folder / "recall.csv").unlink()
+    assert results_of(run(small("siglip"))) == whole
+    (folder / "outcomes/stage-00.npz").write_bytes(whole["outcomes/stage-00.npz"][:99])
+    assert "stage-00.npz is damaged" in refusal("run", **small("siglip"), out=folder)
+
+
+def test_out_of_memory_in_evaluation_the_run_goes_on_with_smaller_batches(small, monkeypatch):
+    def too_large(*_):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patched:
+        patched.setattr("benchmark.tracks.retrieval.encode_all", too_large)
+        assert "--eval.batch_size" in refusal("run", **small("siglip"), out="run")
+    status, _, err = call("run", **small("siglip", **{"eval.batch_size": 1}), out="run")
+    assert status == 0
+    assert "Resuming" in err

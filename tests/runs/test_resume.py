@@ -13,8 +13,6 @@ from benchmark.training import Trainer
 from tests.support.commands import call, results_of, rows, run
 from tests.support.processes import PRELOADED, run_in_child
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*flock")
-
 
 @pytest.fixture(scope="module")
 def start():

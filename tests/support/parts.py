@@ -62,7 +62,9 @@ def build(flags):
     backbone.settings = settings
     dataset = load_dataset(settings, Cache(settings.cache), for_training=True)
     track = TRACKS[settings.track](backbone)
-    return Parts(settings, backbone, track, dataset, build_method(settings, backbone, dataset))
+    return Parts(
+        settings, backbone, track, dataset, build_method(settings, backbone, dataset.all_tasks)
+    )
 
 
 def arguments(flags):

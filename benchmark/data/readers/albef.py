@@ -1,7 +1,7 @@
 """The lists of ALBEF and BLIP, and the paper's own, which add each photo's category."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -48,7 +48,7 @@ def find_with_categories(search: Search) -> Layout | None:
 def _read(paths: dict[str, Path], instances: list[Path] | None) -> Annotations:
     result, task_of = Annotations([], {}), PhotoTasks(instances or [])
     for split, path in paths.items():
-        kind = list[_CategorisedEntry] if instances is None else list[_Entry]
+        kind: Any = list[_CategorisedEntry] if instances is None else list[_Entry]
         for entry in read_json(path, kind):
             if (number := coco_id(entry.image)) is None:
                 raise BenchmarkError(f"{path}: {entry.image!r} is not the name of a COCO photo.")

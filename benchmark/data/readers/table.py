@@ -15,7 +15,7 @@ from benchmark.errors import BenchmarkError, unknown
 _COLUMNS = ("image", "text", "task", "split")
 _BOX_COLUMNS = ("x", "y", "width", "height")
 _SPLITS = {name.lower(): name for name in SPLITS} | {"training": TRAIN, "validation": "val"}
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"(-?[1-9]\d{0,2})[,.](\d{3})")
 
 
 def layout(path: Path, with_boxes: bool) -> Layout:
@@ -25,8 +25,9 @@ def layout(path: Path, with_boxes: bool) -> Layout:
 
 
 def _read(path: Path, with_boxes: bool) -> Annotations:
-    result = Annotations([], {})
-    for line, cells in read_rows(path, _COLUMNS):
+    result, rows = Annotations([], {}), list(read_rows(path, _COLUMNS))
+    decimal_commas = any("," in str(cells.get(c)) for _, cells in rows for c in _BOX_COLUMNS)
+    for line, cells in rows:
         try:
             image, words, task, split = (_text(cells, column) for column in _COLUMNS)
             for column, value in (("image", image), ("task", task)):
@@ -34,7 +35,7 @@ def _read(path: Path, with_boxes: bool) -> Annotations:
                     raise BenchmarkError(f"the {column} is empty.")
             if split.lower() not in _SPLITS:
                 raise unknown("split", split, SPLITS)
-            box = _box(cells) if with_boxes else None
+            box = _box(cells, decimal_commas) if with_boxes else None
         except BenchmarkError as error:
             raise BenchmarkError(f"{path}, line {line}: {error}") from error
         photo = Path(os.path.normpath(image.replace("\\", "/"))).as_posix()
@@ -53,7 +54,7 @@ def _text(cells: dict[str, Any], column: str) -> str:
     return str(value).strip()
 
 
-def _box(cells: dict[str, Any]) -> Box:
+def _box(cells: dict[str, Any], decimal_commas: bool) -> Box:
     values = cells.get("box") or [cells.get(column) for column in _BOX_COLUMNS]
     if isinstance(values, str):
         values = re.split(r"[,;\s]+", values.strip("[]() "))
@@ -61,21 +62,20 @@ def _box(cells: dict[str, Any]) -> Box:
         raise BenchmarkError(
             "grounding needs the columns x, y, width and height, or a `box` of those numbers."
         )
-    x, y, width, height = map(_number, values)
+    x, y, width, height = (_number(value, decimal_commas) for value in values)
     return x, y, width, height
 
 
-def _number(value: Any) -> float:
+def _number(value: Any, decimal_commas: bool) -> float:
     text = str(value).strip()
-    if _THOUSANDS.fullmatch(text):
-        whole, fraction = text.replace(",", ""), text.replace(",", ".")
-        raise BenchmarkError(f"{text!r} could be {whole} or {fraction}. Write one of those.")
+    if (grouped := _THOUSANDS.fullmatch(text)) and (decimal_commas or "," in text):
+        whole, fraction = "".join(grouped.groups()), ".".join(grouped.groups())
+        raise BenchmarkError(f"{text!r} could be {whole} or {fraction}. Write it another way.")
     try:
         return float(text.replace(",", "."))
     except ValueError as error:
-        raise BenchmarkError(
-            f"the box has {reprlib.repr(value)} where a number belongs."
-        ) from error
+        found = reprlib.repr(value)
+        raise BenchmarkError(f"the box has {found} where a number belongs.") from error
 
 
 def _unify_task_spellings(records: list[Record]) -> None:

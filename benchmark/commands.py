@@ -1,0 +1,128 @@
+"""A function a command. Each imports what it needs when called, so that help stays instant."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmark import catalog, process
+from benchmark.errors import BenchmarkError
+from benchmark.resolve import Layer, resolve, resolve_data
+from benchmark.settings import RUNS
+
+if TYPE_CHECKING:
+    from benchmark.sweeps.grid import Job
+
+
+def _config(arguments: Namespace) -> list[Layer]:
+    return [Layer.read(arguments.config)] if arguments.config else []
+
+
+def run(arguments: Namespace) -> None:
+    """Train one method over a suite's tasks, and evaluate it after each."""
+    settings = resolve(arguments.flags, *_config(arguments))
+    from benchmark import launch
+    from benchmark.runs.display import print_summary
+
+    process.tune()
+    print_summary(launch.run(settings))
+
+
+def sweep(arguments: Namespace) -> int:
+    """Run a grid of settings, on local devices or Slurm."""
+    from benchmark.sweeps.grid import read_sweep
+
+    jobs = read_sweep(arguments.file, arguments.flags)
+    return int(
+        len(_execute(jobs, arguments.folder or RUNS, arguments)) < len(jobs)
+        and not arguments.dry_run
+    )
+
+
+def paper(arguments: Namespace) -> int:
+    """Run the paper's experiments, and report them."""
+    from benchmark.sweeps.paper import needs, paper_jobs
+
+    jobs = paper_jobs(arguments.flags, _config(arguments), arguments.seeds, arguments.uncapped)
+    out = arguments.folder or RUNS / "paper"
+    if arguments.dry_run:
+        print(*needs(jobs), sep="\n")
+    elif any(job.settings.dataset.source != "scenes" and not job.settings.data for job in jobs):
+        raise BenchmarkError(
+            "The paper's suites need --data DIR. `paper --dry-run` says what else."
+        )
+    if finished := _execute(jobs, out / "runs", arguments):
+        from benchmark.reports.report import write_report
+
+        print(write_report(finished, out))
+    return int(len(finished) < len(jobs) and not arguments.dry_run)
+
+
+def _execute(jobs: "list[Job]", out: Path, arguments: Namespace) -> list[Path]:
+    if arguments.dry_run:
+        print(*(job.name for job in jobs), f"{len(jobs)} runs", sep="\n")
+        return []
+    from benchmark.sweeps.execution import execute
+
+    return execute(jobs, out, arguments.slurm)
+
+
+def report(arguments: Namespace) -> None:
+    """Write tables, figures and an HTML page from finished runs."""
+    from benchmark.reports.report import write_report
+
+    print(write_report(arguments.runs, arguments.folder, arguments.baseline))
+
+
+def check(arguments: Namespace) -> int:
+    """Compare a run with a baseline, and exit with 1 if anything moved."""
+    from benchmark.runs.regression import Tolerances, moved
+    from benchmark.runs.results import Results
+
+    given = {n: v for n, v in vars(arguments).items() if n in Tolerances._fields and v is not None}
+    lines = list(moved(Results(arguments.run), Results(arguments.against), Tolerances(**given)))
+    print(*lines, f"{len(lines) or 'No'} change(s) beyond tolerance.", sep="\n")
+    return int(bool(lines))
+
+
+def import_(arguments: Namespace) -> None:
+    """Turn a result file of the authors' code into a run."""
+    from benchmark.runs.authors import import_results
+
+    print(*import_results(arguments.file, arguments.folder), sep="\n")
+
+
+def predict(arguments: Namespace) -> None:
+    """Use a trained run: the best boxes for a text, or images ranked by it."""
+    from benchmark.prediction import Predictor
+
+    process.tune()
+    predictor = Predictor(arguments.run, arguments.flags)
+    print(
+        json.dumps(predictor.predict(arguments.image, arguments.text, arguments.picture), indent=2)
+    )
+
+
+def list_(arguments: Namespace) -> None:
+    """Show the suites, methods, backbones, recipes and routers."""
+    for kind in ("suite", "method", "backbone", "recipe"):
+        print(f"{kind.capitalize()}s")
+        for name, path in catalog.entries(kind).items():
+            print(f"  {name:18}{catalog.summary(path)}")
+    print(f"Routers\n  {'kmeans':18}{catalog.summary(catalog.PACKAGE / 'routing.py')}")
+
+
+def fetch(arguments: Namespace) -> None:
+    """Download what a suite needs into --data."""
+    from benchmark.data import fetch
+
+    settings = resolve_data(arguments.flags, *_config(arguments))
+    fetch.fetch(settings, not arguments.test_only, arguments.mirror)
+
+
+def inspect(arguments: Namespace) -> int:
+    """Count a data set and list its faults."""
+    from benchmark.data import inspection
+
+    settings = resolve_data(arguments.flags, *_config(arguments))
+    return inspection.inspect(settings, not arguments.test_only, arguments.csv)

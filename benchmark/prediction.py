@@ -1,0 +1,122 @@
+"""`predict`: answer one text with a trained run, routed as in its evaluation."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import ImageDraw
+from torch import Tensor
+
+from benchmark import catalog
+from benchmark.boxes import BOX_COLOURS
+from benchmark.data.checks import text_fault
+from benchmark.data.examples import Text
+from benchmark.data.photos import Photo, check_photos
+from benchmark.data.selection import clean_caption
+from benchmark.encoding import encode_all
+from benchmark.errors import BenchmarkError
+from benchmark.launch import build_method, weights_digest
+from benchmark.resolve import Layer, resolve
+from benchmark.routing import nearest_task
+from benchmark.runs.learned import load_task
+from benchmark.runs.results import CONFIG, Results
+from benchmark.runtime import Runtime
+from benchmark.settings import Modality
+from benchmark.storage import Cache, digest, write_atomically
+from benchmark.tracks import TRACKS
+
+
+class Predictor:
+    def __init__(self, folder: Path, flags: dict[str, Any]) -> None:
+        results = Results(folder)
+        if results.provenance.imported or not results.tasks:
+            raise BenchmarkError(f"{folder} holds no learned task to predict with.")
+        self.tasks, stored = results.tasks, Layer.read(folder / CONFIG)
+        # The run's own suite file may be gone, and its config overrides any other suite's settings.
+        stored = stored._replace(content={**stored.content, "suite": "demo", "precision": "auto"})
+        self.settings = settings = resolve({"dataset.related": []} | flags, stored)
+        self.cache, backbone_class = (
+            Cache(settings.cache),
+            catalog.backbone_class(settings.backbone),
+        )
+        files = backbone_class.locate(settings)
+        if weights_digest(files, self.cache) != results.provenance.identity["digest.weights"]:
+            raise BenchmarkError(f"{files[0]} is not the backbone that {folder} was trained on.")
+        self.backbone = backbone_class(
+            settings, files, Runtime(settings.device, settings.precision)
+        )
+        self.track = TRACKS[settings.track](self.backbone)
+        self.method, self.keys = build_method(settings, self.backbone, self.tasks), []
+        for stage, task in enumerate(self.tasks):
+            if expert := self.method.begin_task(task):
+                self.keys.append(load_task(folder, stage, expert.to(self.backbone.runtime.device)))
+
+    def predict(self, paths: Sequence[Path], words: str, picture: Path | None) -> dict[str, Any]:
+        if fault := text_fault(words):
+            raise BenchmarkError(f"--text cannot be {fault}.")
+        words = clean_caption(words) if self.settings.dataset.clean_captions else words
+        text, photos = Text(" ".join(words.split())), self._photos(paths)
+        if self.settings.track == "retrieval":
+            return self._rank(photos, text)
+        if len(photos) > 1:
+            raise BenchmarkError("A grounding run takes one --image.")
+        return self._ground(photos[0], text, picture)
+
+    def _photos(self, paths: Sequence[Path]) -> list[Photo]:
+        photos, names = [], [str(path.absolute()) for path in paths]
+        checked = check_photos(set(names), Path.cwd(), self.cache)
+        for path, name in zip(paths, names, strict=True):
+            if isinstance(facts := checked[name], str):
+                raise BenchmarkError(f"Cannot read {path}: {facts}.")
+            photos.append(facts.photo(str(path), name, None, published=False))
+        return photos
+
+    def _answer(
+        self, modality: Modality, routed_by: Sequence[Any], inputs: Sequence[Any]
+    ) -> list[tuple[str | None, Tensor]]:
+        """Each input's task and output."""
+        if not self.keys:
+            return [(None, row) for row in self.track.outputs(modality, inputs, None)]
+        features = encode_all(self.backbone, modality, routed_by, None)
+        routes = nearest_task(features, [keys[modality] for keys in self.keys])
+        answers: dict[int, tuple[str, Tensor]] = {}
+        for route in routes.unique().tolist():
+            task, rows = self.tasks[route], (routes == route).nonzero()[:, 0].tolist()
+            outputs = self.track.outputs(
+                modality, [inputs[row] for row in rows], self.method.expert(task)
+            )
+            answers |= {row: (task, output) for row, output in zip(rows, outputs, strict=True)}
+        return [answers[row] for row in range(len(inputs))]
+
+    def _rank(self, photos: list[Photo], text: Text) -> dict[str, Any]:
+        ((text_task, query),) = self._answer("text", [text], [text])
+        images: list[dict[str, Any]] = [
+            {"image": photo.id, "task": task, "score": round(float(embedding @ query), 6)}
+            for photo, (task, embedding) in zip(
+                photos, self._answer("image", photos, photos), strict=True
+            )
+        ]
+        return {"task": text_task, "images": sorted(images, key=lambda image: -image["score"])}
+
+    def _ground(self, photo: Photo, text: Text, picture: Path | None) -> dict[str, Any]:
+        ((task, found),) = self._answer("image", [photo], [(photo, text)])
+        found = found[found.any(1)] * torch.tensor([*photo.size, *photo.size, 1])
+        draw = ImageDraw.Draw(image := photo.open())
+        for box, colour in reversed(list(zip(found.tolist(), BOX_COLOURS, strict=False))):
+            draw.rectangle(
+                [*map(min, box[:2], box[2:4]), *box[2:4]],
+                outline=colour,
+                width=max(2, max(photo.size) // 200),
+            )
+        image.save(drawn := io.BytesIO(), "PNG")
+        if picture and picture.exists() and picture.samefile(photo.path):
+            raise BenchmarkError(f"--picture {picture} would overwrite the image itself.")
+        picture = picture or Path(f"prediction-{digest(drawn.getvalue())[:8]}.png")
+        write_atomically(picture, drawn)
+        boxes = [
+            {"corners": [round(v, 1) for v in box], "score": round(score, 6)}
+            for *box, score in found.tolist()
+        ]
+        return {"task": task, "boxes": boxes, "picture": str(picture)}

@@ -1,0 +1,151 @@
+"""Which runs may stand in one table, and which of them repeat one experiment."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmark import catalog, progress, yaml_files
+from benchmark.errors import BenchmarkError
+from benchmark.reports.scores import Key, Scores
+from benchmark.runs.results import PROVENANCE
+from benchmark.storage import digest
+
+ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
+
+_TRAINING_DATA = "digest.train data"
+_REPEATS = ("seed", "order", "task order")
+# Beside the test data and the tasks, these decide what a score means.
+_CONDITIONS = (
+    "digest.weights",
+    "eval.overlap",
+    "model.architecture",
+    "model.image_size",
+    "model.annotated_spans",
+)
+
+
+@dataclass
+class Variant:
+    """The runs of one method and settings, over seeds and orders."""
+
+    runs: list[Scores]
+    changes: dict[str, Any]  # from the method's least customised runs in this comparison
+    unusual: dict[str, Any] = field(default_factory=dict)  # customised, unlike in other methods
+
+    @property
+    def method(self) -> str:
+        return str(self.runs[0].identity["method"])
+
+    @property
+    def label(self) -> str:
+        settings = (self.unusual | self.changes).items()
+        shown = ", ".join(f"{n.rpartition('.')[2]} {str(value)[:10]}" for n, value in settings)
+        return self.runs[0].provenance.label + (f" ({shown})" if shown else "")
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.runs[0].provenance.trained_parameters)
+
+
+class Comparison:
+    def __init__(self, runs: Sequence[Scores]) -> None:
+        self.first, self.about = runs[0], runs[0].provenance
+        self.smoke_test = bool(self.first.identity["dataset.smoke_test"])
+        self.keys: list[Key] = list(dict.fromkeys(key for run in runs for key in run.summary))
+        self.keys = [key for key in self.keys if all(key in run.summary for run in runs)]
+        by_method = defaultdict(list)
+        for run in runs:
+            by_method[run.identity["method"]].append(run)
+        self.variants = [variant for own in by_method.values() for variant in _variants(own)]
+        self.variants.sort(key=lambda variant: (variant.learns, _size_rank(variant.method)))
+        self.main = [variant for variant in self.variants if not variant.changes]
+        learners = [variant for variant in self.main if variant.learns]
+        for variant in learners:
+            own = {n: variant.runs[0].identity[n] for n in variant.runs[0].provenance.customised}
+            others = [other.runs[0].identity for other in learners]
+            variant.unusual = {n: v for n, v in own.items() if any(o.get(n) != v for o in others)}
+        self.name = f"{self.about.suite}-{self.about.backbone}-{self.about.recipe}"
+
+    @property
+    def title(self) -> str:
+        about = self.about
+        notes = ["generated data"] * about.generated_data + ["smoke test"] * self.smoke_test
+        data = about.suite + (f" ({', '.join(notes)})" if notes else "")
+        return f"{data}, {len(about.tasks)} tasks, {about.backbone}, {about.recipe} recipe"
+
+    def of(self, method: str) -> Variant | None:
+        return next((variant for variant in self.main if variant.method == method), None)
+
+    def along(self, method: str, setting: str) -> dict[Any, Variant]:
+        """A method's variants that differ in one setting only, by its value."""
+        own = [v for v in self.variants if v.method == method and v.changes.keys() <= {setting}]
+        return {variant.runs[0].identity.get(setting): variant for variant in own}
+
+
+def _size_rank(method: str) -> tuple[bool, int, str]:
+    """The paper's baselines first and its own method last, with any others before that."""
+    order = list(ROLES.values())
+    return method == order[-1], order.index(method) if method in order else len(order), method
+
+
+def _variants(runs: list[Scores]) -> list[Variant]:
+    groups: dict[str, list[Scores]] = defaultdict(list)
+    for run in runs:
+        groups[digest({n: v for n, v in run.identity.items() if n not in _REPEATS})].append(run)
+    settings = [
+        {n: v for n, v in g[0].identity.items() if n not in _REPEATS} for g in groups.values()
+    ]
+    plainest = min(groups.values(), key=lambda group: len(group[0].provenance.customised))
+    base = plainest[0].identity
+    variants = [
+        Variant(group, {n: v for n, v in own.items() if v != base.get(n)})
+        for own, group in zip(settings, groups.values(), strict=True)
+    ]
+    return sorted(variants, key=lambda v: [(n, str(x).zfill(12)) for n, x in v.changes.items()])
+
+
+def find_runs(folders: Iterable[Path]) -> list[Scores]:
+    runs: dict[str, Scores] = {}
+    for folder in folders:
+        if not (found := sorted(folder.rglob(PROVENANCE))):
+            raise BenchmarkError(f"There is no run in {folder}.")
+        for run in (Scores(path.parent) for path in found):
+            if run.provenance.finished:
+                runs.setdefault(digest(run.identity), run)  # A copy is no further sample.
+            else:
+                progress.note(f"Leaving out {run.folder}, which is not finished.")
+    if not runs:
+        raise BenchmarkError("None of these runs is finished.")
+    return sorted(
+        runs.values(), key=lambda run: (run.identity["seed"], run.identity["order"] is not None)
+    )
+
+
+def comparisons(runs: Sequence[Scores]) -> list[Comparison]:
+    """A method that learns nothing joins every comparison on its test data."""
+    groups: dict[str, list[Scores]] = defaultdict(list)
+    for run in runs:
+        about, identity = run.provenance, run.identity
+        tested = {n: v for n, v in identity.items() if n.endswith(" data") and n != _TRAINING_DATA}
+        conditions = [identity.get(name) for name in _CONDITIONS]
+        groups[
+            digest(
+                about.suite, about.recipe, about.backbone, sorted(about.tasks), tested, conditions
+            )
+        ].append(run)
+    found = [
+        Comparison([run for run in group if run.identity.get(_TRAINING_DATA, data) == data])
+        for group in groups.values()
+        for data in sorted({run.identity.get(_TRAINING_DATA) for run in group} - {None}, key=str)
+        or [None]
+    ]
+    taken: Counter[str] = Counter()
+    for comparison in found:
+        name = "-".join(
+            "".join(c if c.isalnum() or c == "+" else " " for c in comparison.name.lower()).split()
+        )
+        taken[name] += 1
+        comparison.name = name if taken[name] == 1 else f"{name}-{taken[name]}"
+    return found

@@ -1,0 +1,98 @@
+"""The supplement's grids: an example a task, with each method's five best boxes."""
+
+import re
+from collections.abc import Iterator
+
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.offsetbox import AnnotationBbox, HPacker, TextArea, VPacker
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from benchmark.boxes import BOX_COLOURS
+from benchmark.errors import BenchmarkError
+from benchmark.prefetch import chunks
+from benchmark.reports.charts import Chart, short
+from benchmark.reports.comparisons import ROLES, Comparison
+from benchmark.reports.scores import Key
+from benchmark.runs.results import Query
+
+_TASKS_PER_GRID = 6
+_LINE_LENGTH, _MOST_LINES = 18, 6
+_CAPTION = (
+    "A seeded example of each task. The target is white; the five best boxes are blue, cyan, red, "
+    "green and pink in that order. The words that name the target are red."
+)
+
+
+def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
+    first, queries = comparison.first, comparison.first.sorted_queries(key)
+    variants = [v for v in comparison.main if v.method in ROLES.values()]
+    variants = variants if len(variants) == len(ROLES) else comparison.main
+    found = [variant.runs[0].last(key, "boxes") for variant in variants]
+    example_of = {query.task: row for row, query in enumerate(queries) if query.thumbnail}
+    rows = [example_of[task] for task in first.tasks if task in example_of]
+    titles = ["Ground truth", *(short(variant.label) for variant in variants)]
+    for number, part in enumerate(chunks(rows, _TASKS_PER_GRID), 1):
+        figure = Figure((1.35 * (len(titles) + 1), 1.3 * len(part) + 0.6), layout="constrained")
+        for line, row in zip(
+            figure.subplots(len(part), len(titles) + 1, squeeze=False), part, strict=True
+        ):
+            query, (words, *pictures) = queries[row], line
+            _write(words, query, first.identity["model.annotated_spans"])
+            path = first.folder / str(query.thumbnail)
+            if not path.resolve().is_relative_to(first.folder.resolve()):
+                raise BenchmarkError(f"{first.folder} names a thumbnail outside itself.")
+            with Image.open(path, formats=["JPEG"]) as thumbnail:
+                for axes, title, boxes in zip(pictures, titles, [None, *found], strict=True):
+                    _draw(axes, thumbnail, query, [] if boxes is None else boxes[row].tolist())
+                    axes.set_title(title if row == part[0] else "", size=8)
+        yield Chart(f"examples-{number}", _CAPTION, figure)
+
+
+def _draw(axes: Axes, thumbnail: Image.Image, query: Query, boxes: list[list[float]]) -> None:
+    assert query.size is not None
+    assert query.box is not None
+    axes.imshow(thumbnail, extent=(0, query.size[0], query.size[1], 0))
+    edge = [patheffects.withStroke(linewidth=2.6, foreground="black")]  # White shows on white too.
+    axes.add_patch(
+        Rectangle(
+            query.box[:2], *query.box[2:], fill=False, color="white", lw=1.4, path_effects=edge
+        )
+    )
+    for rank, ((x1, y1, x2, y2), colour) in enumerate(zip(boxes, BOX_COLOURS, strict=False)):
+        width = 0.7 if rank else 1.6
+        axes.add_patch(
+            Rectangle(
+                (x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, lw=width, zorder=9 - rank
+            )
+        )
+    axes.set(xticks=[], yticks=[])
+
+
+def _write(axes: Axes, query: Query, annotated: bool) -> None:
+    text = query.text or ""
+    spans = query.spans if annotated and query.spans is not None else [(0, len(text))]
+    lines: list[list[TextArea]] = [
+        [TextArea(short(query.task), textprops={"weight": "bold", "size": 8})]
+    ]
+    used = _LINE_LENGTH
+    for word in re.finditer(r"\S+", text):
+        if (used := used + len(word[0]) + 1) > _LINE_LENGTH:
+            lines.append([])
+            used = len(word[0])
+        named = any(begin < word.end() and word.start() < end for begin, end in spans)
+        lines[-1].append(
+            TextArea(short(word[0]), textprops={"color": "red" if named else "black", "size": 8})
+        )
+    packed = [
+        HPacker(children=list(line), sep=2.5, align="baseline") for line in lines[: _MOST_LINES + 1]
+    ]
+    block = VPacker(children=list(packed), sep=2, align="left")
+    axes.add_artist(
+        AnnotationBbox(
+            block, (0, 0.5), xycoords="axes fraction", box_alignment=(0, 0.5), frameon=False
+        )
+    )
+    axes.set_axis_off()

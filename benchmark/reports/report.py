@@ -1,0 +1,107 @@
+"""`report`: every table and figure of some runs, as files and on one page."""
+
+import base64
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import jinja2
+import matplotlib
+
+from benchmark import progress
+from benchmark.errors import unknown
+from benchmark.reports.charts import Chart, charts
+from benchmark.reports.claims import claims_table
+from benchmark.reports.comparisons import Comparison, comparisons, find_runs
+from benchmark.reports.contrasts import Contrasts
+from benchmark.reports.qualitative import grids
+from benchmark.reports.scores import Key
+from benchmark.reports.table import Table
+from benchmark.reports.tables import query_tables, recall_tables
+from benchmark.storage import write_atomically
+
+_DIRECTIONS = {"box": "grounding", "i2t": "image to text", "t2i": "text to image"}
+_DPI = 170
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    tables: list[Table] = field(default_factory=list)
+    pictures: list[tuple[str, int, str]] = field(default_factory=list)  # caption, width, PNG
+
+
+def write_report(folders: Iterable[Path], out: Path, baseline: str | None = None) -> Path:
+    runs = find_runs(folders)
+    if baseline and baseline not in (methods := {run.identity["method"] for run in runs}):
+        raise unknown("baseline", baseline, methods)
+    parts = [(comparison, key) for comparison in comparisons(runs) for key in comparison.keys]
+    sections = []
+    style = matplotlib.rc_context(
+        {
+            "text.parse_math": False,
+            "text.usetex": False,
+            "font.size": 9,
+            "axes.titlesize": 9,
+            "pdf.fonttype": 42,
+        }
+    )
+    with style, progress.bar("Reporting", len(parts)) as advance:
+        for comparison, key in parts:
+            sections.append(_write_section(comparison, key, baseline, out))
+            advance(1)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
+    page = environment.get_template("page.html.jinja").render(sections=sections)
+    write_atomically(out / "report.html", page.encode())
+    return out / "report.html"
+
+
+def _plain(name: str) -> str:
+    return "".join(c if c.isalnum() or c in "+-_" else "-" for c in name)
+
+
+def _write_section(comparison: Comparison, key: Key, baseline: str | None, out: Path) -> Section:
+    split, direction = key
+    title = f"{comparison.title}: {split}, {_DIRECTIONS.get(direction, direction)}"
+    section = Section(_plain(f"{comparison.name}-{split}-{direction}"), title)
+    section.tables += recall_tables(comparison, key)
+    drawn = list(charts(comparison, key))
+    if not comparison.about.imported:
+        contrasts = Contrasts(comparison, key)
+        section.tables += query_tables(
+            comparison, contrasts, comparison.of(baseline or "") or comparison.main[0]
+        )
+        if direction == "box":
+            section.tables.append(claims_table(comparison, contrasts))
+            drawn += grids(comparison, key)
+    for table in section.tables:
+        titled = replace(table, caption=f"{title}. {table.caption}")
+        for suffix, text in {
+            "md": titled.markdown(),
+            "csv": titled.csv(),
+            "tex": titled.latex(),
+        }.items():
+            write_atomically(
+                out / "tables" / f"{section.name}-{_plain(table.name)}.{suffix}", text.encode()
+            )
+    for chart in drawn:
+        png = _write_chart(chart, title, out / "figures", f"{section.name}-{_plain(chart.name)}")
+        width = round(110 * chart.figure.get_figwidth())
+        section.pictures.append((chart.caption, width, base64.b64encode(png).decode()))
+    return section
+
+
+def _write_chart(chart: Chart, title: str, folder: Path, name: str) -> bytes:
+    chart.figure.suptitle(title.replace(": ", ":\n", 1), size=8)
+    chart.figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
+    chart.figure.set_layout_engine("none")  # Solving the layout is most of the time; once will do.
+    chart.figure.savefig(
+        pdf := io.BytesIO(), format="pdf", dpi=_DPI, metadata={"CreationDate": None}
+    )
+    write_atomically(folder / f"{name}.png", png)
+    write_atomically(folder / f"{name}.pdf", pdf)
+    return png.getvalue()

@@ -1,0 +1,72 @@
+"""A YAML grid, expanded into the settings of its runs."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from benchmark import catalog
+from benchmark.errors import BenchmarkError
+from benchmark.resolve import Layer, resolve
+from benchmark.settings import Settings
+from benchmark.storage import digest
+from benchmark.yaml_files import plain_key
+
+MOST_RUNS = 10_000
+
+
+class Job(NamedTuple):
+    name: str  # the flags that tell it from the others
+    settings: Settings
+
+
+def read_sweep(path: Path, flags: Mapping[str, Any]) -> list[Job]:
+    """The file holds ordinary settings and a `grid`, or a list of them. Flags override both."""
+    layer = Layer.read(path)
+    common = {plain_key(name): value for name, value in layer.content.items()}
+    if not (grids := common.pop("grid", None)):
+        raise BenchmarkError(f"{path} needs a `grid`, such as `grid: {{seed: [0, 1, 2]}}`.")
+    points = list(expand(grids if isinstance(grids, list) else [grids], str(path)))
+    layers = [[layer._replace(content=common), layer._replace(content=point)] for point in points]
+    return distinct(
+        [job(point, resolve(flags, *own)) for point, own in zip(points, layers, strict=True)]
+    )
+
+
+def expand(grids: Sequence[Any], where: str) -> Iterator[dict[str, Any]]:
+    axes = [dict(_axes(grid, where)) for grid in grids]
+    if sum(math.prod(map(len, grid.values())) for grid in axes) > MOST_RUNS:
+        raise BenchmarkError(f"{where} is over the limit of {MOST_RUNS:,} runs.")
+    for grid in axes:
+        for values in itertools.product(*grid.values()):
+            yield dict(zip(grid, values, strict=True))
+
+
+def _axes(grid: Any, where: str, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    if not isinstance(grid, Mapping):
+        raise BenchmarkError(f"{where}: a grid must hold lines of the form `setting: [values]`.")
+    for name, values in grid.items():
+        if isinstance(values, Mapping) and not prefix:
+            yield from _axes(values, where, f"{name}.")
+        elif values == []:
+            raise BenchmarkError(f"{where}: the grid gives {prefix}{name} no value.")
+        else:
+            yield plain_key(prefix + name), values if isinstance(values, list) else [values]
+
+
+def job(point: Mapping[str, Any], settings: Settings) -> Job:
+    if settings.out:
+        raise BenchmarkError("A grid names its runs' folders itself. Use the command's --out.")
+    if not catalog.method_class(settings.method).trains:  # Its seed changes nothing.
+        settings = msgspec.structs.replace(settings, seed=0)
+    return Job(" ".join(f"--{name} {value}" for name, value in point.items()), settings)
+
+
+def distinct(jobs: Sequence[Job]) -> list[Job]:
+    first: dict[str, Job] = {}
+    for candidate in jobs:
+        first.setdefault(digest(candidate.settings), candidate)
+    return list(first.values())

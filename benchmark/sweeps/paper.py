@@ -1,0 +1,77 @@
+"""The paper's grid, and what it needs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from benchmark import catalog, yaml_files
+from benchmark.data import official_sizes
+from benchmark.data.examples import SUPER_CATEGORIES, TRAIN
+from benchmark.data.scenes import MOST_SCENES
+from benchmark.resolve import Layer, resolve, resolve_data
+from benchmark.settings import Settings
+from benchmark.sweeps.grid import Job, distinct, expand, job
+
+_SEEDS = 3
+_TWIN = "-retrieval"
+_CAPTIONS_PER_IMAGE = 5
+
+
+def paper_jobs(
+    flags: Mapping[str, Any], files: Sequence[Layer], seeds: int | None, uncapped: bool
+) -> list[Job]:
+    plan = yaml_files.read(catalog.PAPER)
+    suites = [*plan["suites"]["grounding"], *plan["suites"]["retrieval"]]
+    if chosen := flags.get("suite"):
+        twins = [
+            name
+            for name in catalog.entries("suite")
+            if name.removesuffix(_TWIN) == chosen.removesuffix(_TWIN)
+        ]
+        suites = twins or [chosen]
+    jobs = []
+    for position, suite in enumerate(suites):
+        own = {**flags, "suite": suite}
+        data = resolve_data(own, *files)
+        grounding = data.track == "grounding"
+        capped = grounding and data.dataset.source != "scenes" and not uncapped
+        common = Layer(
+            plan["common"] | (plan["caps"] if capped else {}), str(catalog.PAPER), catalog.PACKAGE
+        )
+        grids = plan[data.track] + (plan["ablations"] if grounding and not position else [])
+        repeats = list(
+            range(data.seed, data.seed + (seeds or (1 if data.dataset.smoke_test else _SEEDS)))
+        )
+        for point in expand(
+            [{"suite": suite, **grid, "seed": repeats} for grid in grids], str(catalog.PAPER)
+        ):
+            jobs.append(job(point, resolve(own | point, common, *files)))
+    return distinct(jobs)
+
+
+def needs(jobs: Sequence[Job]) -> Iterator[str]:
+    """For each suite: its data, its weights, and how much it trains."""
+    for suite in dict.fromkeys(settings.suite for _, settings in jobs):
+        runs = [settings for _, settings in jobs if settings.suite == suite]
+        first, samples = (
+            runs[0],
+            [_samples(s) for s in runs if catalog.method_class(s.method).trains],
+        )
+        data = first.data or f"to be given with --data (`data fetch --suite {suite}`)"
+        yield f"{suite}: {len(runs)} runs"
+        yield f"  data: {'generated' if first.dataset.source == 'scenes' else data}"
+        yield f"  weights: {first.weights or first.model.architecture}"
+        if all(samples):
+            yield f"  training samples: up to about {max(samples):,} a run, {sum(samples):,} in all"
+
+
+def _samples(settings: Settings) -> int:
+    """From the caps and official sizes alone, since the data need not be here yet; 0 if unknown."""
+    dataset = settings.dataset
+    tasks = len((dataset.task_names or SUPER_CATEGORIES)[: settings.tasks])
+    if dataset.source == "scenes":
+        return settings.epochs * tasks * (dataset.train_cap or MOST_SCENES)
+    if dataset.source == "table":
+        return 0
+    whole = official_sizes.split_size(dataset.source, "Karpathy", TRAIN) or 0
+    texts = _CAPTIONS_PER_IMAGE if settings.track == "retrieval" else 1
+    return settings.epochs * texts * min(whole, tasks * (dataset.train_cap or whole))

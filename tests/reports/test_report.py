@@ -1,0 +1,196 @@
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmark.reports import claims
+from benchmark.reports.comparisons import comparisons, find_runs
+from benchmark.reports.contrasts import Contrasts
+from benchmark.reports.kinds import kinds_of
+from benchmark.reports.table import Mean, Table
+from benchmark.runs.results import Query
+from tests.support import formats
+from tests.support.commands import call, refusal, rows, run
+
+AWKWARD = {"vehicle": "=a_b%", "animal": r"$\x$<i>&", "person": "[x] #{|}~^"}
+
+
+@pytest.fixture(scope="module")
+def reported(small, tmp_path_factory):
+    """Grounding runs over seeds, orders and depths, whose names and texts need escaping."""
+    root = tmp_path_factory.mktemp("reported")
+    formats.save_photos(root)
+    table = [
+        [path, f"{text} left $^_%<b>", AWKWARD[task], *rest]
+        for path, text, task, *rest in formats.table_rows()
+    ]
+    (root / "a_<b>.yaml").write_text(
+        "track: grounding\nbackbone: owlvit\nepochs: 1\nprompts: {depth: 3}"
+    )
+    own = {"suite": root / "a_<b>.yaml", "data": formats.table(root, table)}
+    grid = [
+        {"method": "zero_shot"},
+        {"method": "maple"},
+        {"prompts.depth": 1},
+        {"prompts.depth": 2},
+        {"options.task_weight": 0},
+    ]
+    for number, more in enumerate([*grid, {}, {"seed": 1}, {"seed": 2, "order": 1}]):
+        run(small("owlvit", **own, **more), root / f"runs/{number}")
+    shutil.copytree(root / "runs/6", root / "runs/copy")
+    status, _, err = call("report", root / "runs", out=root / "report")
+    assert status == 0, err
+    return root
+
+
+def table_named(root, name):
+    (path,) = root.glob(f"report/tables/*-box-{name}.csv")
+    return rows(path)
+
+
+def test_means_spreads_and_differences_follow_from_the_runs(reported):
+    finals = [
+        [float(r["final"]) for r in rows(reported / f"runs/{n}/summary.csv")] for n in (0, 5, 6, 7)
+    ]
+    frozen, _, lpi = table_named(reported, "results")
+    assert (frozen["Method"], lpi["Method"], lpi["n"]) == ("OWL-ViT zero-shot", "LPI-P", "3")
+    difference = next(
+        row for row in table_named(reported, "differences") if row["Method"] == "LPI-P"
+    )
+    for column, k in enumerate((1, 5, 10)):
+        base, *values = np.array(finals)[:, column]
+        actual = [
+            float(lpi[f"R@{k} mean"]),
+            float(lpi[f"R@{k} spread"]),
+            float(difference[f"R@{k} estimate"]),
+        ]
+        assert actual == pytest.approx(
+            [np.mean(values), np.std(values, ddof=1), np.mean(values) - base], abs=1e-4
+        )
+    assert [row["prompts.depth"] for row in table_named(reported, "lpi_p-depth")] == ["1", "2", "3"]
+    assert [row["Method"] for row in table_named(reported, "ablations")] == [
+        "LPI-P",
+        "LPI-P (task_weight 0.0)",
+    ]
+
+
+def test_per_query_values_average_to_the_summary(reported):
+    key = ("val", "box")
+    for scores in find_runs([reported / "runs"]):
+        tasks = np.array([query.task for query in scores.sorted_queries(key)])
+        for metric in ("final", "forgetting"):
+            values = scores.per_query(key, 10, metric)
+            mean = np.mean([values[tasks == task].mean() for task in set(tasks)])
+            assert mean == pytest.approx(scores.summary[key][10][metric], abs=1e-4)
+
+
+def test_every_figure_and_table_comes_in_each_format(reported):
+    def kinds(folder, suffix):
+        return {
+            path.stem.partition("-box-")[2] for path in reported.glob(f"report/{folder}/*.{suffix}")
+        }
+
+    assert (
+        kinds("figures", "png")
+        == kinds("figures", "pdf")
+        == {"stages", "heat-map", "lpi_p-depth", "routing", "examples-1"}
+    )
+    assert (
+        kinds("tables", "md")
+        == kinds("tables", "tex")
+        >= {"results", "tasks", "forgetting", "kinds", "claims"}
+    )
+
+
+def test_users_text_stays_text(reported):
+    tags, texts, parser = set(), [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
+    parser.feed(page := (reported / "report/report.html").read_text(encoding="utf-8"))
+    assert set(AWKWARD.values()) <= set(texts)
+    assert not tags & {"i", "script"}
+    assert "http" not in "".join(texts)
+    assert page.count("<img") == page.count('src="data:image/png') == 5
+    assert "'=a_b%" in [row["Task"] for row in table_named(reported, "tasks")]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(reported):
+    tables = "\\clearpage\n".join(
+        p.read_text(encoding="utf-8") for p in reported.glob("report/tables/*.tex")
+    )
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    Path("all.tex").write_text(f"{preamble}\n{tables}\\end{{document}}", encoding="utf-8")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_best_is_bold_and_names_are_escaped():
+    table = Table(
+        "t", "c", {"Name": None, "R": max}, [["a_%$<&|", Mean(2, 0.5)], ["b", Mean(1, np.nan)]]
+    )
+    assert r"a\_\%\$\textless{}\&\textbar{} & \textbf{2.0 $\pm$ 0.5} \\" in table.latex()
+    assert "| a\\_%\\$\\<\\&\\| | **2.0 ± 0.5** |\n| b | 1.0 |" in table.markdown()
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"recipe": "paper"},
+        {"dataset.test_cap": 3},
+        {"dataset.train_cap": 3},
+        {"tasks": 1},
+        {"backbone": "clip"},
+    ],
+)
+def test_runs_that_differ_in_their_conditions_never_share_a_table(small, other):
+    run(small("siglip"), "runs/a")
+    run(small(**{"backbone": "siglip", "method": "lpi_m"} | other), "runs/b")
+    found = comparisons(find_runs([Path("runs")]))
+    assert [len(comparison.variants) for comparison in found] == [1, 1]
+    assert len({comparison.name for comparison in found}) == 2
+
+
+@pytest.mark.parametrize(
+    ("gap", "verdict"), [(30, "supported"), (0, "too close to call"), (-30, "contradicted")]
+)
+def test_a_claims_verdict_follows_the_interval(reported, monkeypatch, gap, verdict):
+    (comparison,) = comparisons(find_runs([reported / "runs"]))
+    contrasts = Contrasts(comparison, ("val", "box"))
+    monkeypatch.setattr(claims, "_SIMPLE_TASKS", list(AWKWARD.values()))
+    comparison.of("maple").runs *= 2
+    noise = np.resize([1.0, -1], len(contrasts.queries))
+    for method, values in (("zero_shot", 50 + gap + noise), ("maple", 50 + 0 * noise)):
+        comparison.of(method).runs[0].per_query = lambda *_, values=values: values
+    verdicts = [row[1] for row in claims.claims_table(comparison, contrasts).rows]
+    assert verdicts == ["not tested by these runs"] * 4 + [verdict]
+    comparison.smoke_test = True
+    assert {row[1] for row in claims.claims_table(comparison, contrasts).rows} == {
+        "no verdict in a smoke test"
+    }
+
+
+def test_kinds_of_written_expressions():
+    texts = [
+        "Left zebra",
+        "red zerba",
+        "zebras",
+        "the one that is eating grass by a tree",
+        *["zebra"] * 10,
+    ]
+    kinds = kinds_of([Query("val", "box", "animal", "1", text) for text in texts])
+    assert {kind: np.flatnonzero(mask).tolist() for kind, mask in kinds.items()} == {
+        "position": [0],
+        "colour": [1],
+        "misspelt": [1],
+        "long": [3],
+    }
+
+
+def test_mistakes(reported, tmp_path):
+    assert "no run in" in refusal("report", tmp_path, out="out")
+    assert "Did you mean 'maple'?" in refusal(
+        "report", reported / "runs", out="out", baseline="mapel"
+    )

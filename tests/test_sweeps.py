@@ -1,0 +1,110 @@
+import multiprocessing
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from benchmark.runs.results import read_provenance
+from benchmark.sweeps import execution
+from benchmark.sweeps.paper import paper_jobs
+from tests.support.commands import call, refusal
+
+
+def sweep_file(settings, grid):
+    Path("sweep.yaml").write_text(yaml.safe_dump(settings | {"grid": grid}, sort_keys=False))
+    return "sweep.yaml"
+
+
+def test_a_dry_run_lists_each_distinct_run_once():
+    grid = [
+        {"method": ["zero_shot", "lpi_m"], "seed": [0, 1]},
+        {"method": "lpi_m", "options": {"rank": [4, 8]}},
+    ]
+    status, out, _ = call("sweep", sweep_file({"suite": "tiny"}, grid), "--dry-run")
+    assert (status, out.splitlines()) == (
+        0,
+        [
+            "--method zero_shot --seed 0",
+            "--method lpi_m --seed 0",
+            "--method lpi_m --seed 1",
+            "--method lpi_m --options.rank 8",
+            "4 runs",
+        ],
+    )
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"sede": [0]}, "Did you mean 'seed'?"),
+        ({"seed": []}, "no value"),
+        ({}, "needs a `grid`"),
+        ({"seed": list(range(101)), "order": list(range(100))}, "over the limit of 10,000"),
+        ({"out": ["a", "b"]}, "names its runs' folders"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_anything_runs(grid, message):
+    assert message in refusal("sweep", sweep_file({"method": "lpi_p"}, grid))
+
+
+def test_a_sweep_outlives_failures_and_a_killed_worker_and_skips_what_is_done(small, monkeypatch):
+    monkeypatch.setattr(execution, "local_devices", lambda requested: ["first", "second"])
+    path = sweep_file(small("siglip", epochs=20), {"prompts.depth": [2, 9, 3]})
+
+    def kill_a_working_worker():
+        while not list(Path().glob("out/*/*/resume")):
+            time.sleep(0.01)
+        for worker in multiprocessing.active_children():
+            worker.kill()
+
+    threading.Thread(target=kill_a_working_worker, daemon=True).start()
+    status, _, err = call("sweep", path, out="out")
+    assert status == 1
+    assert "error: --prompts.depth 2: its process was killed" in err
+    status, _, err = call("sweep", path, out="out")
+    assert status == 1
+    assert "error: --prompts.depth 9: SigLIP has 3 layers" in err
+    assert "2 run(s) finished" in err
+    assert [read_provenance(folder).finished for folder in Path("out").glob("*/*")] == [True, True]
+
+
+def test_every_gpu_gets_a_worker(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    assert execution.local_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
+    assert execution.local_devices("cpu") == ["cpu"]
+
+
+def test_the_papers_grid_shares_runs_and_caps_only_grounding():
+    runs = [job.settings for job in paper_jobs({}, [], seeds=1, uncapped=False)]
+    suites = [settings.suite for settings in runs]
+    # Five methods; then 6 more components, 4 prompt ranks, 4 fusion ranks and 6 depths.
+    assert {suite: suites.count(suite) for suite in suites} == {
+        "refcoco": 25,
+        "refcoco+": 5,
+        "refcocog": 5,
+        "coco": 3,
+    }
+    assert {(s.recipe, s.track, s.dataset.train_cap) for s in runs} == {
+        ("paper", "grounding", 2000),
+        ("paper", "retrieval", None),
+    }
+    assert {job.settings.dataset.test_cap for job in paper_jobs({}, [], 1, uncapped=True)} == {None}
+
+
+def test_a_generated_suite_brings_its_twin_and_its_own_sizes():
+    runs = [job.settings for job in paper_jobs({"suite": "demo"}, [], None, uncapped=False)]
+    assert {(s.suite, s.dataset.train_cap) for s in runs} == {
+        ("demo", 400),
+        ("demo-retrieval", 384),
+    }
+    assert {settings.seed for settings in runs} == {0, 1, 2}
+
+
+def test_the_papers_dry_run_says_what_it_needs():
+    out = call("paper", "--dry-run")[1]
+    for needed in ("data fetch --suite refcocog", "GLIPModel/GLIP", "240,000 a run", "106 runs"):
+        assert needed in out
+    assert "need --data" in refusal("paper")
