@@ -5,7 +5,7 @@ their attention weights to `linear` without calling a module.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -49,6 +49,13 @@ def _product(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
         x.contiguous(), packed, bias, "none", [], ""
     )
     return result
+
+
+def product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
+    """x -> x @ matrixᵀ on any device, for a matrix that is used many times."""
+    if not (matrix.is_cpu and available(matrix.dtype)):
+        return partial(F.linear, weight=matrix)
+    return partial(_product, packed=_pack(matrix), bias=None)
 
 
 class _FrozenLinear(torch.autograd.Function):

@@ -20,23 +20,24 @@ from benchmark.data.dataset import load_dataset
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.data.index import read_index
 from benchmark.data.photos import check_photos
-from benchmark.metrics import retrieval_ranks
+from benchmark.ranks import retrieval_ranks
 from benchmark.resolve import resolve_data
 from benchmark.storage import Cache
 from tests.support import formats
 
+_COMMANDS = {
+    "help": "--help",
+    "list": "list",
+    "inspect": "data inspect",
+    "run": "run --method zero_shot --suite tiny --out {}",
+    "sweep": "sweep results/demo.yaml --dry-run",
+    "paper": "paper --dry-run",
+    "check": "check tests/baselines/tiny/lpi_p --against tests/baselines/tiny/lpi_p",
+    "import": "import tests/expected/authors-runs/no_interaction.json --out {}",
+}
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "--help",
-        "run --help",
-        "list",
-        "data inspect",
-        "run --method zero_shot --suite tiny --out {}",
-    ],
-    ids=["help", "run-help", "list", "inspect", "tiny"],
-)
+
+@pytest.mark.parametrize("command", _COMMANDS.values(), ids=_COMMANDS)
 def test_start_up(measure, tmp_path, command):
     words = [sys.executable, "-m", "benchmark", *(w.format(tmp_path) for w in command.split())]
     assert (

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from benchmark import metrics
 from benchmark.boxes import overlaps
-from benchmark.metrics import MISS, first_hit, retrieval_ranks, summarise
+from benchmark.metrics import summarise
+from benchmark.ranks import MISS, first_hit, retrieval_ranks
 from benchmark.routing import fit_keys, nearest_task
 
 NAN = math.nan
@@ -57,7 +57,7 @@ def test_chunked_ranks_equal_the_definition(captions, seed, at_once):
         image_ranks.append(1 + sum(row[c] >= max(row[o] for o in own) for c in wrong))
     text_ranks = [sum(row[c] >= scores[image_of[c]][c] for row in scores) for c in everything]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "_SCORES_AT_ONCE", at_once)
+        patch.setattr("benchmark.ranks._SCORES_AT_ONCE", at_once)
         assert ranks(images, texts, image_of, wording) == [image_ranks, text_ranks]
 
 

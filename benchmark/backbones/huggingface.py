@@ -3,42 +3,51 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from transformers import AutoTokenizer
 
-from benchmark.backbones.weights import load_exactly, read_tensors, reading, uninitialised
+from benchmark.backbones.base import Backbone
+from benchmark.backbones.weights import (
+    load_exactly,
+    model_files,
+    read_tensors,
+    reading,
+    uninitialised,
+)
 from benchmark.errors import BenchmarkError
+from benchmark.settings import Settings
 
-MODEL_FILES = ("model.safetensors", "config.json", "preprocessor_config.json")
-
-
-def load_pretrained(
-    model_class: Any, files: Sequence[Path]
-) -> tuple[Any, Any, list[float], list[float]]:
-    """The model, its tokenizer, and its images' mean and spread. `files` begins as MODEL_FILES."""
-    weights, config_file, preprocessor_file = files[:3]
-    with reading(config_file):
-        described = json.loads(config_file.read_bytes())
-    if described.get("model_type") != (wanted := model_class.config_class.model_type):
-        raise BenchmarkError(
-            f"{config_file} is of type {described.get('model_type')}, not {wanted}."
-        )
-    with uninitialised():
-        model = model_class(model_class.config_class.from_dict(described))
-    load_exactly(model, read_tensors(weights, "state_dict"), weights)
-    with reading(config_file.parent):
-        tokenizer = AutoTokenizer.from_pretrained(config_file.parent, trust_remote_code=False)
-    with reading(preprocessor_file):
-        images = json.loads(preprocessor_file.read_bytes())
-        return model, tokenizer, images["image_mean"], images["image_std"]
+_FILES = ("model.safetensors", "config.json", "preprocessor_config.json", "tokenizer_config.json")
 
 
-def input_size(requested: int | None, vision_config: Any) -> int:
-    size: int = requested or vision_config.image_size
-    if size % vision_config.patch_size:
-        raise BenchmarkError(
-            f"--model.image_size {size} is not a multiple of the patch size, "
-            f"{vision_config.patch_size}."
-        )
-    return size
+class TransformersBackbone(Backbone):
+    model: Any
+    model_class: ClassVar[Any]
+    vocabulary_files: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def locate(cls, settings: Settings) -> list[Path]:
+        repository = str(settings.model.architecture)
+        return model_files(settings.weights, repository, _FILES + cls.vocabulary_files)
+
+    def load_pretrained(self, files: Sequence[Path]) -> Any:
+        """Set the model and its image preprocessing, and return its tokenizer."""
+        weights, config_file, preprocessor_file = files[:3]
+        with reading(config_file):
+            described = json.loads(config_file.read_bytes())
+        config_class = self.model_class.config_class
+        if described.get("model_type") != config_class.model_type:
+            raise BenchmarkError(f"{config_file} does not describe {self.label}.")
+        with uninitialised():
+            self.model = self.model_class(config_class.from_dict(described))
+        load_exactly(self.model, read_tensors(weights, "state_dict"), weights)
+        with reading(preprocessor_file):
+            images = json.loads(preprocessor_file.read_bytes())
+            self.mean, self.std = images["image_mean"], images["image_std"]
+        vision = self.model.config.vision_config
+        self.image_size = self.settings.model.image_size or vision.image_size
+        if self.image_size % vision.patch_size:
+            raise BenchmarkError(f"The image size must be a multiple of {vision.patch_size}.")
+        with reading(config_file.parent):
+            return AutoTokenizer.from_pretrained(config_file.parent, trust_remote_code=False)

@@ -16,14 +16,10 @@ from transformers import OwlViTForObjectDetection
 
 from benchmark.backbones import quick_gelu
 from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
-from benchmark.backbones.huggingface import MODEL_FILES, input_size, load_pretrained
+from benchmark.backbones.huggingface import TransformersBackbone
 from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
-from benchmark.backbones.weights import model_files
 from benchmark.boxes import HIT_OVERLAP, overlaps
 from benchmark.method import Expert
-from benchmark.settings import Settings
-
-_TOKENIZER_FILES = ("vocab.json", "merges.txt", "tokenizer_config.json")
 
 
 class _ImageTower(Tower):
@@ -69,27 +65,20 @@ class _TextTower(CausalTextTower):
         return pooled
 
 
-class OwlVit(GroundingBackbone):
+class OwlVit(TransformersBackbone, GroundingBackbone):
     """Every patch proposes a box, and the boxes are ranked by logit, without NMS.
 
     loss = -log Σ softmax(logits)[boxes that hit] + L1 + (1 - GIoU) of the box that overlaps best
     """
 
     label = "OWL-ViT"
-    model: Any
-
-    @classmethod
-    def locate(cls, settings: Settings) -> list[Path]:
-        repository = str(settings.model.architecture)
-        return model_files(settings.weights, repository, MODEL_FILES + _TOKENIZER_FILES)
+    model_class = OwlViTForObjectDetection
+    vocabulary_files = ("vocab.json", "merges.txt")
 
     def load(self, files: Sequence[Path]) -> None:
-        self.model, tokenizer, self.mean, self.std = load_pretrained(
-            OwlViTForObjectDetection, files
-        )
+        tokenizer = self.load_pretrained(files)
         owlvit, vision = self.model.owlvit, self.model.config.vision_config
         self.image, self.text = _ImageTower(owlvit), _TextTower(owlvit, tokenizer)
-        self.image_size = input_size(self.settings.model.image_size, vision)
         side = self.image_size // vision.patch_size
         self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)
         encoders = [owlvit.vision_model.encoder, owlvit.text_model.encoder]

@@ -9,14 +9,10 @@ from torch import Tensor
 from transformers import SiglipModel
 
 from benchmark.backbones.base import RetrievalBackbone
-from benchmark.backbones.huggingface import MODEL_FILES, input_size, load_pretrained
+from benchmark.backbones.huggingface import TransformersBackbone
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
-from benchmark.backbones.weights import model_files
 from benchmark.data.examples import Text
 from benchmark.runtime import Runtime
-from benchmark.settings import Settings
-
-_TOKENIZER_FILES = ("spiece.model", "tokenizer_config.json")
 
 
 class _SiglipTower(Tower):
@@ -66,19 +62,14 @@ class _TextTower(_SiglipTower, TextTower):
         return pooled
 
 
-class Siglip(RetrievalBackbone):
+class Siglip(TransformersBackbone, RetrievalBackbone):
     label = "SigLIP"
-    model: Any
-
-    @classmethod
-    def locate(cls, settings: Settings) -> list[Path]:
-        repository = str(settings.model.architecture)
-        return model_files(settings.weights, repository, MODEL_FILES + _TOKENIZER_FILES)
+    model_class = SiglipModel
+    vocabulary_files = ("spiece.model",)
 
     def load(self, files: Sequence[Path]) -> None:
-        self.model, tokenizer, self.mean, self.std = load_pretrained(SiglipModel, files)
+        tokenizer = self.load_pretrained(files)
         vision, text = self.model.vision_model, self.model.text_model
         self.image, self.text = _ImageTower(vision, self.runtime), _TextTower(text, tokenizer)
-        self.image_size = input_size(self.settings.model.image_size, vision.config)
         self.logit_scale = self.model.logit_scale.exp().item()
         self.runtime.narrow(vision.embeddings, vision.encoder, text.encoder)

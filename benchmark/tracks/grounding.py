@@ -14,8 +14,8 @@ from benchmark.boxes import overlaps
 from benchmark.data.examples import Example, Picture, Text
 from benchmark.encoding import images_per_pass
 from benchmark.method import Expert
-from benchmark.metrics import first_hit
 from benchmark.prefetch import chunks, prefetched
+from benchmark.ranks import first_hit
 from benchmark.runtime import require_finite
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches

@@ -14,7 +14,7 @@ from benchmark.data.examples import Example, Picture
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
 from benchmark.method import Expert
-from benchmark.metrics import retrieval_ranks
+from benchmark.ranks import retrieval_ranks
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches
 

@@ -56,7 +56,7 @@ def test_clip_takes_a_sliver_of_an_image(small):
         ("siglip", {"prompts.depth": 9}, "has 3 layers"),
         ("owlvit", {"prompts.slots": 17}, "no room"),
         ("clip", {"prompts.slots": 76}, "no room"),
-        ("siglip", {"model.image_size": 100}, "multiple of the patch size"),
+        ("siglip", {"model.image_size": 100}, "a multiple of 16"),
         ("siglip", {"weights": "nowhere"}, "missing"),
         ("clip", {"model.architecture": "RN50"}, "not made of"),
         ("clip", {"model.architecture": "ViT-B-16", "weights": "null"}, "name ViT-B-16/TAG"),

@@ -32,7 +32,7 @@ def test_the_seeded_values_are_the_cases(case, glip_weights):
     tensors = torch.load(glip_weights(case.salt), mmap=True)["model"] | {
         "module.image": case.network_input()
     }
-    checked = {n: v for n, v in case.described["check_values"].items() if not n.startswith("task")}
+    checked = {n: v for n, v in case.described["check_values"].items() if f"module.{n}" in tensors}
     assert checked
     for name, values in checked.items():
         assert tensors[f"module.{name}"].flatten()[:3].tolist() == pytest.approx(values, abs=1e-6)
