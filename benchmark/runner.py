@@ -18,7 +18,7 @@ from benchmark.routing import fit_keys
 from benchmark.runs.folder import RunFolder
 from benchmark.runs.learned import load_task, save_task
 from benchmark.runs.queries import query_files
-from benchmark.runs.results import Provenance, encode_outcomes, outcomes_file
+from benchmark.runs.results import Outcomes, Provenance, encode_outcomes, outcomes_file
 from benchmark.runs.tables import summary_rows
 from benchmark.settings import Modality
 from benchmark.timing import Timing
@@ -63,9 +63,8 @@ class Runner:
                 if expert := self._begin(task):
                     self._train(stage, expert, interrupted if stage == done else None, advance)
                     self._fit_keys(stage, expert)
-                    provenance.trained_parameters[task] = sum(
-                        p.numel() for p in expert.parameters()
-                    )
+                    count = sum(parameter.numel() for parameter in expert.parameters())
+                    provenance.trained_parameters[task] = count
                 self._evaluate(stage)
                 advance(self._work(task, training=False))
                 self._finish(stage, provenance)
@@ -132,9 +131,8 @@ class Runner:
         if interrupted:
             trainer.restore(interrupted["trainer"])
         remaining = range(interrupted["epochs"] if interrupted else 0, epochs)
-        with progress.bar(
-            f"Training {task}", len(remaining) * trainer.samples_per_epoch
-        ) as advance:
+        total = len(remaining) * trainer.samples_per_epoch
+        with progress.bar(f"Training {task}", total) as advance:
 
             def advance_both(samples: float) -> None:
                 advance(samples)
@@ -161,13 +159,10 @@ class Runner:
     def _evaluate(self, stage: int) -> None:
         experts = [self.method.expert(task) for task in self.dataset.tasks[: stage + 1]]
         self.memo.keep_only({expert_digest(expert) for expert in experts})
-        outcomes = {
-            f"{evaluator.split}/{name}": values.numpy()
-            for evaluator in self.evaluators
-            for name, values in evaluator.evaluate(
-                experts, self.keys, self.memo, self.timing
-            ).items()
-        }
+        outcomes: Outcomes = {}
+        for evaluator in self.evaluators:
+            found = evaluator.evaluate(experts, self.keys, self.memo, self.timing)
+            outcomes |= {f"{evaluator.split}/{name}": rows.numpy() for name, rows in found.items()}
         self.folder.write(outcomes_file(stage), encode_outcomes(outcomes))
 
     def _finish(self, stage: int, provenance: Provenance) -> None:

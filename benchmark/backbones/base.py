@@ -49,6 +49,7 @@ class Backbone(ABC):
         self.layers = min(self.image.layers, self.text.layers)
         self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
         self._std = 255 * torch.tensor(self.std, device=runtime.device)
+        self._rms = self._typical_rms() if settings.prompts.scale != "none" else {}
 
     @classmethod
     @abstractmethod
@@ -167,7 +168,7 @@ class Backbone(ABC):
     def _scale(self, modality: Modality, layer: int) -> float:
         scale = self.settings.prompts.scale
         scaled = scale == "all" or (scale == "deep" and layer > 0)
-        return self.typical_rms[modality][layer] if scaled else 1.0
+        return self._rms[modality][layer] if scaled else 1.0
 
     @cached_property
     def _probe(self) -> dict[Modality, Any]:
@@ -180,8 +181,7 @@ class Backbone(ABC):
         }
         return self.runtime.upload(probe)
 
-    @cached_property
-    def typical_rms(self) -> dict[Modality, list[float]]:
+    def _typical_rms(self) -> dict[Modality, list[float]]:
         """The median RMS of unprompted tokens before each layer. A mean would follow outliers."""
         measured: dict[Modality, list[float]] = {"image": [], "text": []}
         for modality, values in measured.items():
