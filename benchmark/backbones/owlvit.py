@@ -1,6 +1,6 @@
 """OWL-ViT for grounding, on transformers' modules.
 
-Shapes: B batch, P patches (one box each), E embedding width.
+Shapes: B batch, P patches (one box each), C width.
 """
 
 import math
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_convert
 from transformers import OwlViTForObjectDetection
@@ -23,9 +24,9 @@ from benchmark.method import Expert
 
 
 class _ImageTower(Tower):
-    def __init__(self, owlvit: Any) -> None:
-        self.model, self.projection = owlvit.vision_model, owlvit.visual_projection
-        self.layers, self.width = len(self.model.encoder.layers), self.projection.in_features
+    def __init__(self, detector: Any) -> None:
+        self.detector, self.model = detector, detector.owlvit.vision_model
+        self.layers, self.width = len(self.model.encoder.layers), self.model.config.hidden_size
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
@@ -34,9 +35,15 @@ class _ImageTower(Tower):
     def step(self, stream: Stream, layer: int) -> Stream:
         return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, None))
 
+    def patches(self, stream: Stream) -> Tensor:
+        """What the box and class heads read, (B, P, C)."""
+        hidden = self.model.post_layernorm(self.without_slots(stream))
+        patches: Tensor = self.detector.layer_norm(hidden[:, 1:] * hidden[:, :1])
+        return patches
+
     def pool(self, stream: Stream) -> Tensor:
-        pooled: Tensor = self.projection(self.model.post_layernorm(stream.hidden[:, 0]))
-        return pooled
+        """The maximum of the boxes' class embeddings. The class token hardly tells tasks apart."""
+        return F.normalize(self.detector.class_head.dense0(self.patches(stream)), dim=-1).amax(1)
 
 
 class _TextTower(CausalTextTower):
@@ -72,13 +79,14 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
     """
 
     label = "OWL-ViT"
+    image: _ImageTower
     model_class = OwlViTForObjectDetection
     vocabulary_files = ("vocab.json", "merges.txt")
 
     def load(self, files: Sequence[Path]) -> None:
         tokenizer = self.load_pretrained(files)
         owlvit, vision = self.model.owlvit, self.model.config.vision_config
-        self.image, self.text = _ImageTower(owlvit), _TextTower(owlvit, tokenizer)
+        self.image, self.text = _ImageTower(self.model), _TextTower(owlvit, tokenizer)
         side = self.image_size // vision.patch_size
         self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)
         encoders = [owlvit.vision_model.encoder, owlvit.text_model.encoder]
@@ -90,9 +98,7 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
     def predict(self, pairs: Pairs, expert: Expert | None) -> tuple[Tensor, Tensor]:
         """Logits (B, P) and corners in 0..1 (B, P, 4)."""
         streams, pairing = self.run_pairs(pairs, expert)
-        hidden = self.image.without_slots(streams["image"])
-        hidden = self.model.owlvit.vision_model.post_layernorm(hidden)
-        patches = self.model.layer_norm(hidden[:, 1:] * hidden[:, :1])
+        patches = self.image.patches(streams["image"])
         centred = (self.model.box_head(patches) + self._box_bias).sigmoid()
         boxes = box_convert(centred, "cxcywh", "xyxy")
         if pairing is not None:
@@ -124,4 +130,4 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         best = logits.argsort(dim=1, descending=True, stable=True)[:, :TOP_BOXES]
         found = found.take_along_dim(best[..., None], dim=1)
         found[..., :4].clamp_(0, 1)
-        return torch.nn.functional.pad(found, (0, 0, 0, TOP_BOXES - found.shape[1]))
+        return F.pad(found, (0, 0, 0, TOP_BOXES - found.shape[1]))

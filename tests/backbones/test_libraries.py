@@ -59,6 +59,12 @@ def test_owlvit(small, pretrained, size):
     )
     assert_close(logits, expected.logits[..., 0], atol=5e-3, rtol=1e-4)
     assert_close(boxes, box_convert(expected.pred_boxes, "cxcywh", "xyxy"), atol=5e-4, rtol=0)
+    assert_close(
+        backbone.encode("image", backbone.pixels(IMAGES), None),
+        F.normalize(F.normalize(expected.class_embeds, dim=-1).amax(1)),
+        atol=1e-4,
+        rtol=0,
+    )
 
 
 @pytest.mark.parametrize("pretrained", [False, True])
