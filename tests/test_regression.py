@@ -1,0 +1,102 @@
+"""The four trained methods on pretrained weights, against the committed baselines.
+
+After a deliberate change, `python -m tests.test_regression` writes the baselines again.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmark.backbones.base import Backbone
+from tests.support.commands import call, run
+from tests.support.parts import TRAINED_METHODS
+
+BASELINES = Path(__file__).parent / "baselines"
+SUITES = ("tiny", "tiny-retrieval")
+
+
+def fresh(suite, method, cache, out="run", **more):
+    return run(
+        {"suite": suite, "method": method, "precision": "fp32", "device": "cpu", "cache": cache}
+        | more,
+        out,
+    )
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("features")
+
+
+@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize("suite", SUITES)
+def test_nothing_has_moved(suite, method, cache):
+    status, out, _ = call("check", fresh(suite, method, cache), against=BASELINES / suite / method)
+    assert status == 0, out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize("suite", SUITES)
+def test_the_baselines_hold_with_other_kernels(suite, method, tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmark.cpu_kernels.available", lambda dtype: False)
+    status, out, _ = call(
+        "check", fresh(suite, method, tmp_path / "cache"), against=BASELINES / suite / method
+    )
+    assert status == 0, out
+
+
+@pytest.mark.parametrize("broken", ["fusion off", "deep prompts dropped", "routing shuffled"])
+@pytest.mark.parametrize("suite", [pytest.param(SUITES[0], marks=pytest.mark.slow), SUITES[1]])
+def test_a_broken_method_is_caught(suite, broken, cache, monkeypatch):
+    if broken == "fusion off":
+        monkeypatch.setattr(Backbone, "_fuse", lambda self, streams, *_: streams)
+    elif broken == "routing shuffled":
+        monkeypatch.setattr(
+            "benchmark.routers.kmeans.NearestCentre.route",
+            lambda self, rows: torch.arange(len(rows)) % len(self.keys),
+        )
+    folder = fresh(suite, "lpi_p", cache, **{"prompts.deep": broken != "deep prompts dropped"})
+    status, out, _ = call("check", folder, against=BASELINES / suite / "lpi_p")
+    assert status == 1
+    assert "scores, split test" in out
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_stored_run_still_reports_and_predicts(suite):
+    folder = BASELINES / suite / "lpi_p"
+    assert call("report", folder, out="report")[0] == 0
+    status, out, err = call("predict", folder, image=min(folder.glob("thumbnails/*")), text="car")
+    assert status == 0, err
+    assert json.loads(out)["task"] in ("vehicle", "animal")
+
+
+def test_a_moved_or_missing_cell_is_named():
+    path = Path(shutil.copytree(BASELINES / "tiny/maple", "copy"), "recall.csv")
+    header, first, _, *rest = path.read_text().splitlines()
+    path.write_text("\n".join([header, ",".join([*first.split(",")[:5], "12.3", "10"]), *rest]))
+    status, out, _ = call("check", "copy", against=BASELINES / "tiny/maple")
+    moved, missing, _ = out.splitlines()
+    assert status == 1
+    assert moved.startswith("recall.csv, split test, direction box, stage 0, task vehicle, k 1: ")
+    assert moved.endswith("-> 12.3")
+    assert missing.endswith("-> absent")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for suite in SUITES:
+            for method in TRAINED_METHODS:
+                folder = fresh(suite, method, scratch, Path(scratch, suite, method))
+                # LPI-P's folders stay whole, as samples of the stored format.
+                unused = () if method == "lpi_p" else ("weights", "thumbnails", "timing.csv")
+                shutil.copytree(
+                    folder,
+                    BASELINES / suite / method,
+                    ignore=shutil.ignore_patterns(".*", *unused),
+                    dirs_exist_ok=True,
+                )
