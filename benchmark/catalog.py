@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from benchmark.errors import BenchmarkError, unknown
@@ -13,11 +14,11 @@ PAPER = PACKAGE / "paper.yaml"
 
 
 def entries(kind: str) -> dict[str, Path]:
-    """The file of each method, suite, backbone or recipe, by name."""
+    """The file of each method, router, suite, backbone or recipe, by name."""
     if kind == "method":
         paths = Path(importlib.import_module("methods").__path__[0]).glob("[!_.]*.py")
     else:
-        paths = (PACKAGE / f"{kind}s").glob("*.yaml")
+        paths = (PACKAGE / f"{kind}s").glob("[!_.]*.py" if kind == "router" else "*.yaml")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
 
 
@@ -37,38 +38,28 @@ def summary(path: Path) -> str:
     return (text or "").partition("\n")[0]
 
 
-def method_class(name: str) -> Any:
-    from benchmark.method import Method
-
-    return _only_subclass(f"methods.{name}", Method)
-
-
 def backbone_class(name: str) -> Any:
     from benchmark.backbones.base import Backbone
 
-    return _only_subclass(f"benchmark.backbones.{name}", Backbone)
+    return only_subclass(importlib.import_module(f"benchmark.backbones.{name}"), Backbone, name)
 
 
-def method_sources(method: type) -> list[Path]:
-    """The files of a method's class and of everything in `methods` that they import."""
-    pending, found = [inspect.getmodule(method)], {}
-    while pending:
-        module = pending.pop()
-        if module and module.__file__ and module.__name__ not in found:
-            found[module.__name__] = Path(module.__file__)
-            imported = (inspect.getmodule(value) for value in vars(module).values())
-            pending += [other for other in imported if other and other.__package__ == "methods"]
-    return list(found.values())
+def router_class(name: str) -> Any:
+    from benchmark.routing import Router
+
+    return only_subclass(importlib.import_module(f"benchmark.routers.{name}"), Router, name)
 
 
-def _only_subclass(module_name: str, base: type) -> type:
-    found = [
+def only_subclass(module: ModuleType, base: type, name: str) -> type:
+    """Of those that the module defines, the one that no other of them extends."""
+    own = {
         value
-        for _, value in inspect.getmembers(importlib.import_module(module_name), inspect.isclass)
-        if issubclass(value, base) and f"{value.__module__}.".startswith(f"{module_name}.")
-    ]
+        for _, value in inspect.getmembers(module, inspect.isclass)
+        if issubclass(value, base) and f"{value.__module__}.".startswith(f"{module.__name__}.")
+    }
+    found = own - {parent for value in own for parent in value.__mro__[1:]}
     if len(found) != 1:
         raise BenchmarkError(
-            f"{module_name} must define one subclass of {base.__name__}, not {len(found)}."
+            f"{name} must define one subclass of {base.__name__}, not {len(found)}."
         )
-    return found[0]
+    return found.pop()

@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, meaning in {"recall": "in points", "loss": "relative", "score": "relative"}.items():
         check.add_argument(f"--{name}-tolerance", dest=name, type=float, metavar="X", help=meaning)
 
-    predict = _add(top, "predict", commands.predict, ["weights", "device", "precision"])
+    predict = _add(top, "predict", commands.predict, ["method", "weights", "device", "precision"])
     predict.add_argument("run", type=Path, metavar="RUN")
     predict.add_argument(
         "--image", type=Path, nargs="+", action="extend", required=True, metavar="F"
@@ -89,6 +89,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--picture", type=Path, metavar="PNG", help="where to draw the boxes")
 
     _add(top, "list", commands.list_)
+    verify = _add(top, "verify-method", commands.verify_method, ["router"])
+    verify.add_argument("method", metavar="M", help=FIELDS["method"].help)
+    verify.epilog = "The method's own settings are --options.NAME VALUE."
     data = top.add_parser("data", help="Download or validate a data set.")
     actions = data.add_subparsers(required=True, metavar="ACTION")
     fetch = _add(actions, "fetch", commands.fetch, _DATA_FLAGS)

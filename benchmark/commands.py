@@ -105,11 +105,25 @@ def predict(arguments: Namespace) -> None:
 
 def list_(arguments: Namespace) -> None:
     """Show the suites, methods, backbones, recipes and routers."""
-    for kind in ("suite", "method", "backbone", "recipe"):
+    for kind in ("suite", "method", "backbone", "recipe", "router"):
         print(f"{kind.capitalize()}s")
         for name, path in catalog.entries(kind).items():
             print(f"  {name:18}{catalog.summary(path)}")
-    print(f"Routers\n  {'kmeans':18}{catalog.summary(catalog.PACKAGE / 'routing.py')}")
+
+
+def verify_method(arguments: Namespace) -> int:
+    """Check a method against the contract, offline, and exit with 1 if it breaks it."""
+    process.tune()
+    from benchmark.verification.contract import findings
+
+    faults = 0
+    for track, promise, fault in findings(arguments.flags):
+        print(
+            f"{'FAIL' if fault else 'ok':6}{track}: {promise}"
+            + (f"\n      {fault}" if fault else "")
+        )
+        faults += bool(fault)
+    return int(bool(faults))
 
 
 def fetch(arguments: Namespace) -> None:

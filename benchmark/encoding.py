@@ -24,7 +24,11 @@ def images_per_pass(backbone: Backbone) -> int:
 
 @torch.no_grad()
 def encode_all(
-    backbone: Backbone, modality: Modality, items: Sequence[Any], expert: Expert | None
+    backbone: Backbone,
+    modality: Modality,
+    items: Sequence[Any],
+    expert: Expert | None,
+    features: Tensor | None = None,
 ) -> Tensor:
     """A row for each Picture or Text, on the CPU."""
     runtime, size, order = backbone.runtime, images_per_pass(backbone), list(range(len(items)))
@@ -33,14 +37,16 @@ def encode_all(
         order.sort(key=lambda row: len(items[row].words))  # Like lengths need little padding.
 
     def prepare(rows: Sequence[int]) -> Any:
+        own = None if features is None else features[list(rows)]
         if modality == "text":
-            return runtime.pin(backbone.tokens([items[row] for row in rows], expert))
-        return runtime.pin(backbone.pixels([items[row].open() for row in rows]))
+            return runtime.pin((backbone.tokens([items[row] for row in rows], expert), own))
+        return runtime.pin((backbone.pixels([items[row].open() for row in rows]), own))
 
     parts = []
     with progress.bar(f"Encoding {modality}s", len(items)) as advance:
-        for inputs in prefetched(prepare, chunks(order, size), runtime.workers):
-            parts.append(backbone.encode(modality, runtime.upload(inputs), expert))
+        for batch in prefetched(prepare, chunks(order, size), runtime.workers):
+            inputs, own = runtime.upload(batch)
+            parts.append(backbone.encode(modality, inputs, expert, own))
             advance(len(parts[-1]))
     embeddings = torch.cat(parts).cpu()[torch.tensor(order).argsort()]
     require_finite(embeddings, f"An embedding of the {modality} tower")

@@ -11,7 +11,7 @@ from benchmark.data.examples import Example
 from benchmark.features import Features
 from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert
-from benchmark.routing import nearest_task
+from benchmark.routing import Router
 from benchmark.settings import Modality
 from benchmark.timing import Timing
 from benchmark.tracks.base import Track
@@ -45,22 +45,21 @@ class Evaluator:
     def evaluate(
         self,
         experts: Sequence[Expert | None],
-        keys: Mapping[Modality, list[Tensor]],
+        routers: Mapping[Modality, Router],
         memo: Memo,
         timing: Timing,
     ) -> dict[str, Tensor]:
-        """Outcomes by `direction/name`, given what serves each task so far and their keys."""
+        """Outcomes by `direction/name`, given what serves each task so far."""
         stage = len(experts) - 1
         truth = {m: tasks[tasks <= stage] for m, tasks in self._true_task.items()}
         if not len(truth["image"]):
             return {}
         arrived = int((truth["image"] == stage).sum())
-        routes = truth
-        if keys:
+        if routers:
             with timing.measure("route", arrived):
-                routes = {
-                    m: nearest_task(self._unprompted(m, len(truth[m])), keys[m]) for m in truth
-                }
+                routes = {m: self._route(m, routers[m], truth[m]) for m in truth}
+        else:  # The latest expert serves every query, whatever its task.
+            routes, experts = truth, [experts[-1]] * len(experts)
         with timing.measure("evaluate", arrived):
             routed = on_true_task = self._judge(routes, experts, memo)
         if any(not routes[m].equal(truth[m]) for m in truth):
@@ -68,11 +67,16 @@ class Evaluator:
                 on_true_task = self._judge(truth, experts, memo)
         outcomes: dict[str, Tensor] = {}
         for modality, direction in self.track.directions.items():
-            kept = routed[modality] | ({"route": routes[modality].int()} if keys else {})
+            kept = routed[modality] | ({"route": routes[modality].int()} if routers else {})
             for name in sorted(on_true_task[modality].keys() & _KEPT_FOR_TRUE_TASK):
                 kept[f"true_task_{name}"] = on_true_task[modality][name]
             outcomes |= {f"{direction}/{name}": values.cpu() for name, values in kept.items()}
         return outcomes
+
+    def _route(self, modality: Modality, router: Router, truth: Tensor) -> Tensor:
+        if router.given_true_task:
+            return truth
+        return router.route(self._unprompted(modality, len(truth)))
 
     def _unprompted(self, modality: Modality, count: int) -> Tensor:
         known = self._features[modality]
@@ -100,7 +104,7 @@ class Evaluator:
                 values = self._unprompted(modality, len(routes))[rows]
             else:
                 items = self._first_equal[modality][rows]
-                compute = partial(self._compute, modality, expert)
+                compute = partial(self.compute, modality, expert)
                 values = memo.values(
                     expert_digest(expert), f"{self.split}/{modality}", items, compute
                 )
@@ -110,7 +114,10 @@ class Evaluator:
         assert outputs is not None
         return outputs
 
-    def _compute(self, modality: Modality, expert: Expert | None, rows: list[int]) -> Tensor:
-        queries = self.queries[modality]
+    def compute(self, modality: Modality, expert: Expert | None, rows: list[int]) -> Tensor:
+        """These queries' outputs, afresh."""
+        queries, features = self.queries[modality], None
+        if expert and expert.reads_features:
+            features = self._unprompted(modality, max(rows) + 1)[rows]
         inputs: list[Any] = [self.track.input_of(queries[row], modality)[1] for row in rows]
-        return self.track.outputs(modality, inputs, expert)
+        return self.track.outputs(modality, inputs, expert, features)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -9,67 +10,138 @@ import torch
 
 from benchmark import catalog, progress
 from benchmark.backbones.base import Backbone
-from benchmark.data.dataset import Dataset, load_dataset
+from benchmark.data.dataset import load_dataset
 from benchmark.errors import BenchmarkError
 from benchmark.features import Features
 from benchmark.method import Expert, Method, Setup
+from benchmark.method_source import method_class, method_digest
 from benchmark.relations import related_tasks
+from benchmark.routing import Router
 from benchmark.runner import Runner
+from benchmark.runs import reuse
 from benchmark.runs.folder import RunFolder
 from benchmark.runs.identity import code_digest, customised, environment, folder_name, identify
 from benchmark.runs.results import Provenance, Results
 from benchmark.runtime import Runtime
-from benchmark.settings import RUNS, Settings
-from benchmark.storage import Cache, digest, source_digest
-from benchmark.timing import Timing
+from benchmark.settings import RUNS, Modality, Settings
+from benchmark.storage import Cache, digest
 from benchmark.tracks import TRACKS
 
 
 def run(settings: Settings, parent: Path = RUNS) -> Results:
     """Run, resume, or find already finished: in `settings.out`, or else below `parent`."""
-    started = time.perf_counter()
-    runtime = Runtime(settings.device, settings.precision, settings.workers)
-    settings = msgspec.structs.replace(settings, precision=runtime.precision)
-    cache, method_class = Cache(settings.cache), catalog.method_class(settings.method)
-    dataset = load_dataset(settings, cache, for_training=method_class.trains)
-    dataset.require_sound(for_training=method_class.trains)
-    backbone_class = catalog.backbone_class(settings.backbone)
-    files = backbone_class.locate(settings)
+    return Launch(settings, parent).run()
 
-    weights = weights_digest(files, cache)
-    digests = {f"{split} data": value for split, value in dataset.digests().items()}
-    digests["weights"] = weights
-    digests["method source"] = source_digest(catalog.method_sources(method_class))
-    identity = identify(settings, digests) | {"task order": dataset.tasks}
-    folder = RunFolder(Path(settings.out or parent / folder_name(settings, identity)), identity)
-    if (stored := folder.stored()) and stored.environments[-1]["code_digest"] != code_digest():
-        progress.note(f"The benchmark's own code has changed since it wrote {folder.path}.")
-    if stored and stored.finished:
-        progress.note("This run is already finished.")
-        folder.restore_tables()
+
+class Launch:
+    """Knows which run this is. The model is loaded only if there is work left."""
+
+    def __init__(self, settings: Settings, parent: Path = RUNS) -> None:
+        self.started = time.perf_counter()
+        self.runtime = Runtime(settings.device, settings.precision, settings.workers)
+        self.settings = msgspec.structs.replace(settings, precision=self.runtime.precision)
+        self.cache, method = Cache(settings.cache), method_class(settings.method)
+        self.dataset = load_dataset(self.settings, self.cache, for_training=method.trains)
+        self.dataset.require_sound(for_training=method.trains)
+        self.files = catalog.backbone_class(settings.backbone).locate(self.settings)
+
+        digests = {f"{split} data": value for split, value in self.dataset.digests().items()}
+        digests["weights"] = self.weights = weights_digest(self.files, self.cache)
+        digests["method source"] = method_digest(method)
+        identity = identify(self.settings, digests) | {"task order": self.dataset.tasks}
+        self.folder = RunFolder(
+            Path(settings.out or parent / folder_name(settings, identity)), identity
+        )
+
+    @cached_property
+    def runner(self) -> Runner:
+        settings = self.settings
+        with progress.bar("Loading the backbone", None):
+            backbone = catalog.backbone_class(settings.backbone)(settings, self.files, self.runtime)
+        return Runner(
+            method := build_method(settings, backbone, self.dataset.all_tasks),
+            build_routers(settings, method),
+            TRACKS[settings.track](backbone),
+            self.dataset,
+            Features(backbone, self.dataset.splits, self.weights, self.cache),
+            self.folder,
+        )
+
+    def run(self) -> Results:
+        folder, stored = self.folder, self.folder.stored()
+        if stored and stored.environments[-1]["code_digest"] != code_digest():
+            progress.note(f"The benchmark's own code has changed since it wrote {folder.path}.")
+        if stored and stored.finished:
+            progress.note("This run is already finished.")
+            folder.restore_tables()
+            return Results(folder.path)
+        trained, provenance = self._trained_run(), self._provenance(self._sample_expert())
+        self.runner.timing.add("setup", 1, time.perf_counter() - self.started)
+        with folder.locked():
+            if stored := folder.stored():
+                stored.environments += [
+                    e for e in provenance.environments if e not in stored.environments
+                ]
+            try:
+                self.runner.run(stored or provenance, trained)
+            except torch.OutOfMemoryError as error:
+                advice = "Repeat the command with a smaller --eval.batch_size."
+                raise BenchmarkError(
+                    f"The GPU ran out of memory in evaluation. {advice}"
+                ) from error
         return Results(folder.path)
 
-    with progress.bar("Loading the backbone", None):
-        backbone = backbone_class(settings, files, runtime)
-    method = build_method(settings, backbone, dataset.all_tasks)
-    if sample := method_class(method.options, method.setup).new_expert():
-        backbone.check_fits(sample)
-    provenance = _provenance(settings, method, backbone, dataset, sample, identity)
-    timing = Timing()
-    timing.add("setup", 1, time.perf_counter() - started)
-    features = Features(backbone, dataset.splits, weights, cache)
-    with folder.locked():
-        runner = Runner(method, TRACKS[settings.track](backbone), dataset, features, folder, timing)
-        if stored := folder.stored():
-            stored.environments += [
-                e for e in provenance.environments if e not in stored.environments
-            ]
-        try:
-            runner.run(stored or provenance)
-        except torch.OutOfMemoryError as error:
-            advice = "Repeat the command with a smaller --eval.batch_size."
-            raise BenchmarkError(f"The GPU ran out of memory in evaluation. {advice}") from error
-    return Results(folder.path)
+    def _trained_run(self) -> Results | None:
+        settings, folder = self.settings, self.folder
+        if settings.trained:
+            return reuse.named_run(Path(settings.trained), folder.identity)
+        return None if settings.out else reuse.sibling_run(folder.path, folder.identity)
+
+    def _sample_expert(self) -> Expert | None:
+        """One that is thrown away, to refuse what cannot work before anything is written."""
+        method, routers = self.runner.method, self.runner.routers
+        if sample := type(method)(method.options, method.setup).new_expert():
+            self.runner.track.backbone.check_fits(sample)
+        for modality, router in routers.items():
+            if router.needs_expert_keys and not (sample and modality in sample.routing_keys()):
+                raise BenchmarkError(
+                    f"--router {self.settings.router} needs trained keys. {method.label} has none."
+                )
+        return sample
+
+    def _provenance(self, sample: Expert | None) -> Provenance:
+        settings, dataset = self.settings, self.dataset
+        method, backbone = self.runner.method, self.runner.track.backbone
+        room = backbone.text.room(backbone.inserted("text", sample))
+        cut = {
+            split: sum(
+                backbone.text.is_longer(e.text.words, room) for own in tasks.values() for e in own
+            )
+            for split, tasks in dataset.splits.items()
+        }
+        for split, count in cut.items():
+            if count:
+                progress.note(f"Cut {count} {split} texts to {backbone.label}'s {room} tokens.")
+        for what, count in dataset.left_out.items():
+            progress.note(f"Left out {count} {what}.")
+        privilege = "not continual" if settings.train.all_tasks and method.trains else None
+        if any(router.given_true_task for router in self.runner.routers.values()):
+            privilege = "given the true task"
+        label = method.label if method.trains else f"{backbone.label} {method.label}"
+        return Provenance(
+            label=f"{label}, {privilege}" if privilege else label,
+            privilege=privilege,
+            suite=Path(settings.suite).stem,
+            recipe=settings.recipe,
+            backbone=backbone.label,
+            generated_data=dataset.generated,
+            tasks=dataset.tasks,
+            left_out=dict(dataset.left_out),
+            texts_cut=cut,
+            identity=self.folder.identity,
+            customised=customised(settings),
+            environments=[environment(self.runtime.describe())],
+        )
 
 
 def weights_digest(files: Sequence[Path], cache: Cache) -> str:
@@ -77,48 +149,22 @@ def weights_digest(files: Sequence[Path], cache: Cache) -> str:
 
 
 def build_method(settings: Settings, backbone: Backbone, tasks: Sequence[str]) -> Method:
-    method_class = catalog.method_class(settings.method)
+    kind = method_class(settings.method)
+    if settings.train.all_tasks and kind.per_task:
+        raise BenchmarkError(f"--train.all_tasks needs one expert; {kind.label} has one a task.")
     setup = Setup(
         widths={modality: tower.width for modality, tower in backbone.towers.items()},
         layers=backbone.layers,
         slots=settings.prompts.slots,
         depth=settings.prompts.depth,
         related=related_tasks(tasks, settings.dataset.related, backbone),
+        feature_widths={m: backbone.feature_widths[m] for m in TRACKS[settings.track].directions},
+        projections={name: (w.shape[1], w.shape[0]) for name, w in backbone.projections.items()},
     )
-    method: Method = method_class(msgspec.convert(settings.options, method_class.Options), setup)
+    method: Method = kind(msgspec.convert(settings.options, kind.Options), setup)
     return method
 
 
-def _provenance(
-    settings: Settings,
-    method: Method,
-    backbone: Backbone,
-    dataset: Dataset,
-    sample: Expert | None,
-    identity: dict[str, object],
-) -> Provenance:
-    room = backbone.text.room(backbone.inserted("text", sample))
-    cut = {
-        split: sum(
-            backbone.text.is_longer(e.text.words, room) for group in tasks.values() for e in group
-        )
-        for split, tasks in dataset.splits.items()
-    }
-    for split, count in cut.items():
-        if count:
-            progress.note(f"Cut {count} {split} texts to {backbone.label}'s {room} tokens.")
-    for what, count in dataset.left_out.items():
-        progress.note(f"Left out {count} {what}.")
-    return Provenance(
-        label=method.label if method.trains else f"{backbone.label} {method.label}",
-        suite=Path(settings.suite).stem,
-        recipe=settings.recipe,
-        backbone=backbone.label,
-        generated_data=dataset.generated,
-        tasks=dataset.tasks,
-        left_out=dict(dataset.left_out),
-        texts_cut=cut,
-        identity=identity,
-        customised=customised(settings),
-        environments=[environment(backbone.runtime.describe())],
-    )
+def build_routers(settings: Settings, method: Method) -> dict[Modality, Router]:
+    modalities = TRACKS[settings.track].directions if method.per_task else {}
+    return {m: catalog.router_class(settings.router)(m, settings.seed) for m in modalities}

@@ -11,8 +11,9 @@ from benchmark.method import Expert
 
 
 def weights_of(expert: Expert | None) -> dict[str, Tensor]:
+    """Copies, since safetensors refuses tensors that share memory, as tied weights do."""
     state = expert.state_dict() if expert else {}
-    return {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state.items()}
 
 
 def expert_digest(expert: Expert | None) -> str:

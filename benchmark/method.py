@@ -1,41 +1,57 @@
 """What a method implements.
 
-Shapes: B batch, D prompted layers, N slots, C a tower's width.
+Shapes: B batch, D prompted layers, N slots, C a tower's width, E a feature's width.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from benchmark.settings import Modality
 
+Unprompted = dict[Modality, Tensor]
+"""Unit-length features (B, E) of the frozen model, for each modality that routes."""
+
 
 @dataclass(frozen=True)
 class Setup:
     """All that a method is told about the run."""
 
-    widths: Mapping[Modality, int]
+    widths: Mapping[Modality, int]  # C
     layers: int
     slots: int
     depth: int
     related: frozenset[frozenset[str]]
+    feature_widths: Mapping[Modality, int]  # E, of each modality that routes
+    projections: Mapping[str, tuple[int, int]]  # each attention projection's widths, in and out
 
 
-class Expert(nn.Module, ABC):
-    """The learned weights that serve a query."""
+class Expert(nn.Module):
+    """The learned weights that serve a query. All that it depends on is in its `state_dict`."""
 
     overwrites: ClassVar[bool] = False
     """Whether a prompt replaces what its slots hold. Otherwise it is added."""
 
+    reads_features: ClassVar[bool] = False
+    """Whether `prompts_for` and the method's `extra_losses` get unprompted features."""
+
     fused_layers: range = range(0)
     """The layers before which `fuse` is called."""
 
-    @abstractmethod
+    adapted: Collection[str] = ()
+    """The attention projections for which `adapt` is called."""
+
     def prompts(self) -> dict[Modality, Tensor]:
-        """Each tower's prompt, (D, N, C)."""
+        """The prompt (D, N, C) of each tower that has one."""
+        return {}
+
+    def prompts_for(self, modality: Modality, features: Tensor) -> dict[Modality, Tensor]:
+        """Prompts (D, B, N, C) in place of `prompts`, for queries with these features (B, E)."""
+        return self.prompts()
 
     def fuse(
         self, layer: int, modality: Modality, slots: Tensor, other: Tensor, scale: float
@@ -46,6 +62,18 @@ class Expert(nn.Module, ABC):
         """
         raise NotImplementedError
 
+    def adapt(self, projection: str, inputs: Tensor) -> Tensor:
+        """What is added to a frozen attention projection's output."""
+        raise NotImplementedError
+
+    def routing_keys(self) -> dict[Modality, Tensor]:
+        """A trained key (E,) for each modality that routes, if it has any."""
+        return {}
+
+    @cached_property
+    def prompted_towers(self) -> frozenset[Modality]:
+        return frozenset(self.prompts())
+
 
 class Method(ABC):
     """Says what is trained for a task, what extra loss it pays, and what serves a route.
@@ -55,12 +83,23 @@ class Method(ABC):
     """
 
     label: str
+    """Its name in tables; by default the class's."""
+
     trains: ClassVar[bool] = True
     """A method that trains nothing needs no training data."""
+
+    per_task: ClassVar[bool] = True
+    """If false, one expert is trained through all tasks, and nothing is routed."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings by dotted name, which the backbone, suite, recipe and user override."""
 
     @dataclass(frozen=True)
     class Options:
         """The method's own settings: `--options.NAME` on the command line."""
+
+    def __init_subclass__(cls) -> None:
+        cls.label = vars(cls).get("label", cls.__name__)  # An inherited label would misname it.
 
     def __init__(self, options: Any, setup: Setup) -> None:
         self.options = options
@@ -72,10 +111,11 @@ class Method(ABC):
         """What the next task trains, or None to use the backbone as it is."""
 
     def begin_task(self, task: str) -> Expert | None:
-        self.experts[task] = self.new_expert()
+        shared = [] if self.per_task else list(self.experts.values())
+        self.experts[task] = shared[0] if shared else self.new_expert()
         return self.experts[task]
 
-    def extra_losses(self, task: str) -> dict[str, Tensor]:
+    def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
         """Weighted terms that are added to the track's loss at every step."""
         return {}
 

@@ -6,9 +6,9 @@ common: {recipe: paper}
 caps: {dataset.train_cap: 2000, dataset.test_cap: 500}  # of real grounding data, as in the authors' log
 
 retrieval:
-  - method: [zero_shot, s_prompts, lpi_p]
+  - method: [zero_shot, l2p, s_prompts, lpi_p]
 grounding:
-  - method: [zero_shot, s_prompts, maple, lpi_m, lpi_p]
+  - method: [zero_shot, l2p, s_prompts, maple, lpi_m, lpi_p]
 ablations:
   - {method: [lpi_m, lpi_p], options.alignment_weight: [0, 0.1], options.task_weight: [0, 0.1]}
   - {method: lpi_p, options.rank: [1, 2, 4, 8, 16]}

@@ -9,7 +9,7 @@ import torch
 from PIL import ImageDraw
 from torch import Tensor
 
-from benchmark import catalog
+from benchmark import catalog, progress
 from benchmark.boxes import BOX_COLOURS
 from benchmark.data.checks import text_fault
 from benchmark.data.examples import Text
@@ -17,15 +17,30 @@ from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import clean_caption
 from benchmark.encoding import encode_all
 from benchmark.errors import BenchmarkError
-from benchmark.launch import build_method, weights_digest
+from benchmark.launch import build_method, build_routers, weights_digest
+from benchmark.method_source import method_digest
 from benchmark.resolve import Layer, resolve
-from benchmark.routing import nearest_task
 from benchmark.runs.learned import load_task
 from benchmark.runs.results import CONFIG, Results
 from benchmark.runtime import Runtime
 from benchmark.settings import Modality
 from benchmark.storage import Cache, digest, write_atomically
 from benchmark.tracks import TRACKS
+from benchmark.yaml_files import plain_key
+
+FLAGS = ("method", "weights", "model.tokenizer", "device", "precision", "cache")
+
+
+def _with_method(flags: dict[str, Any], results: Results) -> dict[str, Any]:
+    """A run is data, so it never chooses what outside code is loaded."""
+    if fixed := [name for name in flags if plain_key(name) not in FLAGS]:
+        raise BenchmarkError(f"The run fixes --{fixed[0]}. `predict` takes {', '.join(FLAGS)}.")
+    name = results.provenance.identity["method"]
+    if name in catalog.entries("method"):
+        return flags | {"method": name}
+    if "method" not in flags:
+        raise BenchmarkError(f"This run's method, {name}, is not built in. Give it with --method.")
+    return flags
 
 
 class Predictor:
@@ -36,7 +51,9 @@ class Predictor:
         self.tasks, stored = results.tasks, Layer.read(folder / CONFIG)
         # The run's own suite file may be gone, and its config overrides any other suite's settings.
         stored = stored._replace(content={**stored.content, "suite": "demo", "precision": "auto"})
-        self.settings = settings = resolve({"dataset.related": []} | flags, stored)
+        self.settings = settings = resolve(
+            {"dataset.related": []} | _with_method(flags, results), stored
+        )
         self.cache, backbone_class = (
             Cache(settings.cache),
             catalog.backbone_class(settings.backbone),
@@ -48,10 +65,15 @@ class Predictor:
             settings, files, Runtime(settings.device, settings.precision)
         )
         self.track = TRACKS[settings.track](self.backbone)
-        self.method, self.keys = build_method(settings, self.backbone, self.tasks), []
-        for stage, task in enumerate(self.tasks):
-            if expert := self.method.begin_task(task):
-                self.keys.append(load_task(folder, stage, expert.to(self.backbone.runtime.device)))
+        self.method = build_method(settings, self.backbone, self.tasks)
+        if method_digest(type(self.method)) != results.provenance.identity["digest.method source"]:
+            progress.note(f"The method's code has changed since it wrote {folder}.")
+        self.routers = build_routers(settings, self.method)
+        for stage, task in enumerate(self.tasks if self.method.trains else ()):
+            expert = self.method.begin_task(task)
+            load_task(
+                folder, stage, expert and expert.to(self.backbone.runtime.device), self.routers
+            )
 
     def predict(self, paths: Sequence[Path], words: str, picture: Path | None) -> dict[str, Any]:
         if fault := text_fault(words):
@@ -77,17 +99,19 @@ class Predictor:
         self, modality: Modality, routed_by: Sequence[Any], inputs: Sequence[Any]
     ) -> list[tuple[str | None, Tensor]]:
         """Each input's task and output."""
-        if not self.keys:
+        if not self.method.trains:
             return [(None, row) for row in self.track.outputs(modality, inputs, None)]
         features = encode_all(self.backbone, modality, routed_by, None)
-        routes = nearest_task(features, [keys[modality] for keys in self.keys])
-        answers: dict[int, tuple[str, Tensor]] = {}
+        router, latest = self.routers.get(modality), len(self.tasks) - 1
+        routes = router.route(features) if router else torch.full((len(inputs),), latest)
+        answers: dict[int, tuple[str | None, Tensor]] = {}
         for route in routes.unique().tolist():
             task, rows = self.tasks[route], (routes == route).nonzero()[:, 0].tolist()
-            outputs = self.track.outputs(
-                modality, [inputs[row] for row in rows], self.method.expert(task)
-            )
-            answers |= {row: (task, output) for row, output in zip(rows, outputs, strict=True)}
+            expert = self.method.expert(task)
+            read = features[rows] if expert and expert.reads_features else None
+            outputs = self.track.outputs(modality, [inputs[row] for row in rows], expert, read)
+            for row, output in zip(rows, outputs, strict=True):
+                answers[row] = task if router else None, output
         return [answers[row] for row in range(len(inputs))]
 
     def _rank(self, photos: list[Photo], text: Text) -> dict[str, Any]:

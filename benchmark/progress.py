@@ -25,6 +25,15 @@ def hide_bars() -> None:
     _bars.disable = True
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    _console.quiet = True
+    try:
+        yield
+    finally:
+        _console.quiet = False
+
+
 def note(message: str) -> None:
     _console.print(message)
 

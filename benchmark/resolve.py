@@ -1,13 +1,13 @@
 """A run's settings from their layers: method, backbone, suite, recipe, config file, flags."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from benchmark import catalog, schema, yaml_files
+from benchmark import catalog, method_source, schema, yaml_files
 from benchmark.errors import BenchmarkError, unknown
 from benchmark.settings import Settings
 from benchmark.yaml_files import plain_key
@@ -15,7 +15,7 @@ from benchmark.yaml_files import plain_key
 FIELDS = schema.fields(Settings)
 
 _SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name} | {"options"}
-_PATHS = {"weights", "data", "cache", "out"}
+_PATHS = {"weights", "data", "cache", "out", "trained"}
 _TRACKS = ("grounding", "retrieval")
 
 
@@ -45,7 +45,10 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
     users = [*files, Layer(flags, "Command line", Path())]
     suite_name, suite = _find_suite(users)
     chosen = {"suite": suite_name, "method": ""}
-    for key in ("method", "recipe", "backbone") if with_method else ("recipe", "backbone"):
+    name, folder = _last(users, "method")
+    if name and with_method:  # A suite file travels with data, so it can name only a built-in.
+        chosen["method"] = method_source.locate(name, folder)
+    for key in ["method"] * (with_method and not name) + ["recipe", "backbone"]:
         name = _last([suite, *users], key)[0] or {"recipe": "standard"}.get(key)
         if not name:
             raise BenchmarkError(f"Choose a --{key}: {', '.join(catalog.entries(key))}.")
@@ -54,15 +57,16 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
     backbone, recipe = (Layer.read(catalog.find(k, chosen[k])) for k in ("backbone", "recipe"))
     chosen["track"] = backbone.content["track"]
 
-    known = dict(FIELDS)
+    known, layers = dict(FIELDS), [backbone, suite, recipe, *users]
     if with_method:
-        options_class = catalog.method_class(chosen["method"]).Options
-        known |= schema.fields(options_class, "options.")
+        method = method_source.method_class(chosen["method"])
+        known |= schema.fields(method.Options, "options.")
+        layers.insert(0, Layer(method.defaults, chosen["method"], Path()))
     flat: dict[str, Any] = {}
-    for layer in (backbone, suite, recipe, *users):
+    for layer in layers:
         # Backbones and recipes offer options to whichever method has them.
         optional = not with_method or layer is backbone or layer is recipe
-        for name, value in _flatten(layer.content, chosen, layer.where):
+        for name, value in _flatten(layer, chosen):
             if name in known:
                 flat[name] = schema.convert(name, value, known[name].kind, layer.where)
                 if name in _PATHS and flat[name]:
@@ -76,8 +80,12 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
         )
     if with_method:
         given = {name: flat.pop(name) for name in known.keys() - FIELDS.keys() if name in flat}
-        options = options_class(**schema.nest(given).get("options", {}))
-        flat["options"] = msgspec.to_builtins(options)
+        flat["options"] = msgspec.to_builtins(
+            method.Options(**schema.nest(given).get("options", {}))
+        )
+        router = catalog.find("router", flat.pop("router")).stem if "router" in flat else None
+        if router and method.per_task:  # Otherwise runs that differ in it alone are one run.
+            flat["router"] = router
     return flat | chosen
 
 
@@ -110,29 +118,42 @@ def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
     return path.stem, Layer.read(path)
 
 
-def _flatten(content: Any, chosen: dict[str, str], where: str) -> Iterator[tuple[str, Any]]:
+def _flatten(layer: Layer, chosen: dict[str, str]) -> Iterator[tuple[str, Any]]:
     """Dotted names and values. `per_method: {NAME: ...}` and its like apply last, if chosen."""
-    conditional = []
-    for key, value in _items(content, "A section", where):
+    conditional, where = [], layer.where
+    for key, value in _items(layer.content, "A section", where):
         if key in ("per_method", "per_backbone", "per_track"):
             kind = key.removeprefix("per_")
-            for name, section in _items(value, key, where):
-                if name not in (valid := _TRACKS if kind == "track" else catalog.entries(kind)):
-                    raise BenchmarkError(f"{where}: {unknown(kind, name, valid)}")
-                if name == chosen[kind]:
+            for name, section in _items(value, key, where, as_key=str):
+                if _condition(kind, name, layer) == chosen[kind]:
                     conditional.append(section)
         elif key in _SECTIONS:
             yield from ((f"{key}.{name}", leaf) for name, leaf in _items(value, key, where))
         else:
             yield key, value
     for section in conditional:
-        yield from _flatten(section, chosen, where)
+        yield from _flatten(layer._replace(content=section), chosen)
 
 
-def _items(content: Any, what: str, where: str) -> list[tuple[str, Any]]:
+def _condition(kind: str, name: str, layer: Layer) -> str:
+    try:
+        if kind == "method":
+            return method_source.locate(name, layer.folder)
+        if kind == "backbone":
+            return catalog.find(kind, name).stem
+        if plain_key(name) not in _TRACKS:
+            raise unknown(kind, name, _TRACKS)
+    except BenchmarkError as error:
+        raise BenchmarkError(f"{layer.where}: {error}") from error
+    return plain_key(name)
+
+
+def _items(
+    content: Any, what: str, where: str, as_key: Callable[[str], str] = plain_key
+) -> list[tuple[str, Any]]:
     if not isinstance(content or {}, Mapping):
         raise BenchmarkError(f"{where}: {what} must hold lines of the form `name: value`.")
-    return [(plain_key(key), value) for key, value in (content or {}).items()]
+    return [(as_key(key), value) for key, value in (content or {}).items()]
 
 
 def _unknown_setting(name: str, known: Mapping[str, Any]) -> BenchmarkError:

@@ -5,25 +5,25 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from benchmark import progress
 from benchmark.data.dataset import Dataset
-from benchmark.data.examples import TRAIN
+from benchmark.data.examples import TRAIN, Example
 from benchmark.evaluation import Evaluator
 from benchmark.features import Features, item_of
 from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert, Method
-from benchmark.routing import fit_keys
+from benchmark.routing import Router
 from benchmark.runs.folder import RunFolder
 from benchmark.runs.learned import load_task, save_task
 from benchmark.runs.queries import query_files
-from benchmark.runs.results import Outcomes, Provenance, encode_outcomes, outcomes_file
+from benchmark.runs.results import Outcomes, Provenance, Results, encode_outcomes, outcomes_file
 from benchmark.runs.tables import summary_rows
 from benchmark.settings import Modality
+from benchmark.storage import derived_seed
 from benchmark.timing import Timing
 from benchmark.tracks.base import Track
-from benchmark.training import Trainer, derived_seed
+from benchmark.training import Trainer
 
 
 class Runner:
@@ -32,14 +32,15 @@ class Runner:
     def __init__(
         self,
         method: Method,
+        routers: dict[Modality, Router],
         track: Track,
         dataset: Dataset,
         features: Features,
         folder: RunFolder,
-        timing: Timing,
     ) -> None:
-        self.method, self.track, self.dataset = method, track, dataset
-        self.features, self.folder, self.timing = features, folder, timing
+        self.method, self.routers, self.track = method, routers, track
+        self.dataset, self.features, self.folder = dataset, features, folder
+        self.timing = Timing()
         self.settings = track.settings
         self.evaluators = [
             Evaluator(
@@ -47,34 +48,52 @@ class Runner:
             )
             for split in dataset.test_splits
         ]
-        self.keys: dict[Modality, list[Tensor]] = {}
         self.losses: list[tuple[int, str, int, str, float]] = []
         self.memo = Memo({})
 
-    def run(self, provenance: Provenance) -> None:
+    def run(self, provenance: Provenance, trained: Results | None) -> None:
+        """`trained` is a finished run whose weights are taken instead of training again."""
         tasks, done = self.dataset.tasks, provenance.stages_done
         if not done:
             self._describe(provenance)
         for stage in range(done):
             self._reload(stage)
         interrupted = self._resume(done)
-        with progress.bar("Whole run", sum(map(self._work, tasks[done:]))) as advance:
+        if trained:
+            self._adopt_records(trained)
+        trains = self.method.trains and not trained
+        work = sum(self._work(stage, trains) for stage in range(done, len(tasks)))
+        with progress.bar("Whole run", work) as advance:
             for stage, task in list(enumerate(tasks))[done:]:
-                if expert := self._begin(task):
-                    self._train(stage, expert, interrupted if stage == done else None, advance)
-                    self._fit_keys(stage, expert)
+                if expert := self.begin(task):
+                    if trained:
+                        load_task(trained.folder, stage, expert)
+                    elif self._examples(stage):
+                        self._train(stage, expert, interrupted if stage == done else None, advance)
                     count = sum(parameter.numel() for parameter in expert.parameters())
                     provenance.trained_parameters[task] = count
+                if self.method.trains:
+                    self._fit_keys(stage, expert)
+                    save_task(self.folder.path, stage, expert, self.routers)
                 self._evaluate(stage)
-                advance(self._work(task, training=False))
+                advance(self._work(stage, training=False))
                 self._finish(stage, provenance)
         self.folder.clear_resume()
 
-    def _work(self, task: str, training: bool = True) -> int:
+    def _examples(self, stage: int) -> list[Example]:
+        """What a stage trains on."""
+        tasks = self.dataset.tasks[stage : stage + 1]
+        if self.settings.train.all_tasks:
+            tasks = [] if stage else self.dataset.tasks
+        return [example for task in tasks for example in self.dataset.splits[TRAIN][task]]
+
+    def _work(self, stage: int, training: bool) -> int:
         """In forward passes, roughly; it only feeds the estimate of the time remaining."""
+        task = self.dataset.tasks[stage]
         sizes = {split: len(tasks.get(task, ())) for split, tasks in self.dataset.splits.items()}
-        trained = sizes.pop(TRAIN, 0)
-        return 2 * self.settings.epochs * trained * training + trained + 2 * sum(sizes.values())
+        keys = sizes.pop(TRAIN, 0) * bool(self.routers)
+        trained = len(self._examples(stage)) if training else 0
+        return 2 * self.settings.epochs * trained + keys + 2 * sum(sizes.values())
 
     def _describe(self, provenance: Provenance) -> None:
         self.folder.write_provenance(provenance)
@@ -87,18 +106,31 @@ class Runner:
         for name, content in query_files(queries):
             self.folder.write(name, content)
 
-    def _begin(self, task: str) -> Expert | None:
+    def begin(self, task: str) -> Expert | None:
         torch.manual_seed(derived_seed(self.settings.seed, task))
         expert = self.method.begin_task(task)
         return expert and expert.to(self.track.backbone.runtime.device)
 
     def _reload(self, stage: int) -> None:
-        if expert := self._begin(self.dataset.tasks[stage]):
-            self._add_keys(load_task(self.folder.path, stage, expert))
+        expert = self.begin(self.dataset.tasks[stage])
+        if self.method.trains:
+            load_task(self.folder.path, stage, expert, self.routers)
 
-    def _add_keys(self, keys: dict[Modality, Tensor]) -> None:
-        for modality, centres in keys.items():
-            self.keys.setdefault(modality, []).append(centres)
+    def _adopt_records(self, trained: Results) -> None:
+        progress.note(f"Taking the trained weights of {trained.folder}.")
+        self.losses = [
+            (
+                int(r["stage"]),
+                trained.tasks[int(r["stage"])],
+                int(r["epoch"]),
+                r["loss"],
+                float(r["value"]),
+            )
+            for r in trained.rows("losses.csv")
+        ]
+        for row in trained.rows("timing.csv"):
+            if row["phase"] == "train":
+                self.timing.phases["train"] = int(row["items"]), float(row["seconds"])
 
     def _resume(self, stage: int) -> dict[str, Any] | None:
         """Take up the records and remembered outputs. Returns the stage's training, if begun."""
@@ -106,6 +138,8 @@ class Runner:
         during = self.folder.load_for_resume(f"during-{stage}")
         if before:
             self.memo = Memo(before["memo"])
+            for modality, router in self.routers.items():
+                router.sums = before["sums"][modality]
         if latest := during or before:
             self.losses = latest["losses"]
             for phase, (items, seconds) in latest["timing"].items():
@@ -118,6 +152,14 @@ class Runner:
         records = {"losses": self.losses, "timing": self.timing.phases}
         self.folder.save_for_resume(name, records | state)
 
+    def trainer(self, stage: int, expert: Expert) -> Trainer:
+        examples, features = self._examples(stage), {}
+        if expert.reads_features:
+            with self.timing.measure("keys", 0):
+                features = {m: self.features.of(TRAIN, m, examples) for m in self.track.directions}
+        extra_losses = partial(self.method.extra_losses, self.dataset.tasks[stage])
+        return Trainer(self.track, expert, extra_losses, examples, features)
+
     def _train(
         self,
         stage: int,
@@ -126,8 +168,7 @@ class Runner:
         advance_run: Callable[[float], None],
     ) -> None:
         task, epochs = self.dataset.tasks[stage], self.settings.epochs
-        extra_losses = partial(self.method.extra_losses, task)
-        trainer = Trainer(self.track, expert, extra_losses, self.dataset.splits[TRAIN][task])
+        trainer = self.trainer(stage, expert)
         if interrupted:
             trainer.restore(interrupted["trainer"])
         remaining = range(interrupted["epochs"] if interrupted else 0, epochs)
@@ -144,24 +185,20 @@ class Runner:
                 self.losses += [(stage, task, epoch, name, mean) for name, mean in losses.items()]
                 self._save_for_resume(f"during-{stage}", epochs=epoch + 1, trainer=trainer.state())
         expert.zero_grad()
-        expert.requires_grad_(False)
+        expert.eval().requires_grad_(False)
 
-    def _fit_keys(self, stage: int, expert: Expert) -> None:
-        examples = self.dataset.splits[TRAIN][self.dataset.tasks[stage]]
-        keys = {}
-        for modality in self.track.directions:
-            distinct = list({item_of(e, modality)[0]: e for e in examples}.values())
+    def _fit_keys(self, stage: int, expert: Expert | None) -> None:
+        for modality, router in self.routers.items():
+            distinct = list({item_of(e, modality)[0]: e for e in self._examples(stage)}.values())
             with self.timing.measure("keys", len(distinct)):
-                keys[modality] = fit_keys(self.features.of(TRAIN, modality, distinct))
-        self._add_keys(keys)
-        save_task(self.folder.path, stage, expert, keys)
+                router.keys.append(router.fit(self.features.of(TRAIN, modality, distinct), expert))
 
     def _evaluate(self, stage: int) -> None:
         experts = [self.method.expert(task) for task in self.dataset.tasks[: stage + 1]]
         self.memo.keep_only({expert_digest(expert) for expert in experts})
         outcomes: Outcomes = {}
         for evaluator in self.evaluators:
-            found = evaluator.evaluate(experts, self.keys, self.memo, self.timing)
+            found = evaluator.evaluate(experts, self.routers, self.memo, self.timing)
             outcomes |= {f"{evaluator.split}/{name}": rows.numpy() for name, rows in found.items()}
         self.folder.write(outcomes_file(stage), encode_outcomes(outcomes))
 
@@ -172,7 +209,8 @@ class Runner:
         folder.write_csv("timing.csv", ("phase", "items", "seconds"), timing)
         folder.write_csv("losses.csv", ("stage", "task", "epoch", "loss", "value"), self.losses)
         if stage + 1 < len(tasks):
-            self._save_for_resume(f"before-{stage + 1}", memo=self.memo.state)
+            sums = {modality: router.sums for modality, router in self.routers.items()}
+            self._save_for_resume(f"before-{stage + 1}", memo=self.memo.state, sums=sums)
         provenance.stages_done = stage + 1
         folder.write_provenance(provenance)
         folder.drop_from_resume(f"before-{stage}")

@@ -66,6 +66,7 @@ class TrainSettings(Struct, frozen=True):
     crop: Annotated[Share | None, "retrieval: smallest share of area in a random crop"] = None
     noise: Annotated[bool, "dropout, stochastic depth and DropBlock in the backbone"] = False
     mask_same_image: Annotated[bool, "captions of one image are not negatives"] = True
+    all_tasks: Annotated[bool, "train one expert on all tasks at once: not continual"] = False
     micro_batch: Annotated[Count | None, "samples held in memory at once (null: automatic)"] = None
 
 
@@ -75,14 +76,15 @@ class EvalSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    method: Annotated[str, "a name from `list`"]
+    method: Annotated[str, "a name from `list`, a Python file or an importable name"]
     suite: Annotated[str, "a name from `list`, or a YAML file"] = "demo"
     track: Annotated[Literal["grounding", "retrieval"], "set by the suite"]
     backbone: Annotated[str, "a name from `list` (default: the suite's)"]
     weights: Annotated[str | None, "local file or folder of the backbone's weights"] = None
     data: Annotated[str | None, "folder of the data set, or a table of examples"] = None
     recipe: Annotated[str, "standard or paper"] = "standard"
-    router: Annotated[Literal["kmeans"], "how a query finds its task"] = "kmeans"
+    router: Annotated[str, "how a query finds its task: a name from `list`"] = "kmeans"
+    trained: Annotated[str | None, "a finished run whose weights get this router"] = None
     seed: Annotated[Seed, "seed of initial values and training"] = 0
     order: Annotated[Seed | None, "shuffle the tasks with this seed"] = None
     tasks: Annotated[Count | None, "keep the first N tasks"] = None

@@ -24,6 +24,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()
 
 
+def derived_seed(*parts: object) -> int:
+    """A seed of its own for each step of a run, so that a resumed run draws the same numbers."""
+    return int(digest(*parts)[:15], 16)
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

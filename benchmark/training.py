@@ -11,17 +11,12 @@ from torch import Tensor, nn
 from benchmark import progress
 from benchmark.data.examples import Example
 from benchmark.errors import BenchmarkError
-from benchmark.method import Expert
+from benchmark.method import Expert, Unprompted
 from benchmark.prefetch import chunks, prefetched
 from benchmark.runtime import require_finite
 from benchmark.settings import TrainSettings
-from benchmark.storage import digest
+from benchmark.storage import derived_seed
 from benchmark.tracks.base import Losses, Track
-
-
-def derived_seed(*parts: object) -> int:
-    """A seed of its own for each step of a run, so that a resumed run draws the same numbers."""
-    return int(digest(*parts)[:15], 16)
 
 
 def _optimizer(parameters: list[nn.Parameter], train: TrainSettings) -> torch.optim.Optimizer:
@@ -39,19 +34,18 @@ class Trainer:
         self,
         track: Track,
         expert: Expert,
-        extra_losses: Callable[[], Losses],
+        extra_losses: Callable[[Unprompted], Losses],
         examples: Sequence[Example],
+        features: Unprompted,
     ) -> None:
+        """`features` have a row an example, and are empty unless the expert reads them."""
         self.track, self.expert, self.extra_losses = track, expert, extra_losses
-        self.examples, self.settings, self.runtime = (
-            examples,
-            track.settings,
-            track.backbone.runtime,
-        )
+        self.examples, self.features = examples, features
+        self.settings, self.runtime = track.settings, track.backbone.runtime
         train, size = self.settings.train, self.settings.batch_size
         complete = len(examples) // size * size
         self.samples_per_epoch = complete if train.drop_last and complete else len(examples)
-        self.parameters = list(expert.requires_grad_().parameters())
+        self.parameters = list(expert.train().requires_grad_().parameters())
         self.optimizer = _optimizer(self.parameters, train)
         half = self.runtime.dtype == torch.float16
         self.scaler = torch.GradScaler(self.runtime.device.type, 2.0**10, enabled=half)
@@ -66,16 +60,20 @@ class Trainer:
         for name, saved in state.items():
             getattr(self, name).load_state_dict(saved)
 
+    def batch(self, rows: Sequence[int], seed: int) -> Any:
+        examples = [self.examples[row] for row in rows]
+        features = {modality: table[list(rows)] for modality, table in self.features.items()}
+        return self.runtime.pin(self.track.training_batch(examples, self.expert, seed, features))
+
     def run_epoch(self, epoch: int, advance: Callable[[float], None]) -> dict[str, float]:
         """One pass over the examples. Returns the mean of each loss."""
         seed = derived_seed(self.settings.seed, self.examples[0].task, epoch)
         torch.manual_seed(seed)
-        shuffled = random.Random(seed).sample(self.examples, self.samples_per_epoch)
+        shuffled = random.Random(seed).sample(range(len(self.examples)), self.samples_per_epoch)
         batches = chunks(shuffled, self.settings.batch_size)
 
         def prepare(step: int) -> Any:
-            batch = self.track.training_batch(batches[step], self.expert, derived_seed(seed, step))
-            return self.runtime.pin(batch)
+            return self.batch(batches[step], derived_seed(seed, step))
 
         totals: Losses = {}
         loaded = prefetched(prepare, range(len(batches)), self.runtime.workers)
@@ -125,11 +123,16 @@ class Trainer:
 
         def backward(losses: Losses, weight: float = self.settings.train.loss_weight) -> None:
             total: Tensor = weight * torch.stack(list(losses.values())).sum()
+            if not total.requires_grad:
+                raise BenchmarkError(
+                    f"The loss {', '.join(losses)} does not depend on the expert's parameters. "
+                    "Is what the method returns detached from them?"
+                )
             torch.autograd.backward(self.scaler.scale(total))
             for name, loss in losses.items():
                 recorded[name] = recorded.get(name, 0) + weight * loss.detach()
 
         self.track.accumulate(batch, self.expert, self._most, backward)
-        if extra := self.extra_losses():
+        if extra := self.extra_losses(batch.features):
             backward(extra, weight=1.0)
         return recorded

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmark.method import Expert, Method, Setup
+from benchmark.method import Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Positive, Small, Weight
 
 
@@ -85,7 +85,7 @@ class LpiM(Method):
         self._constants = None
         return super().begin_task(task)
 
-    def extra_losses(self, task: str) -> dict[str, Tensor]:
+    def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
         options, prompts, losses = self.options, self._flat_prompts(task), {}
         if options.alignment_weight:
             image, text = (p.view(self.setup.depth, self.setup.slots, -1) for p in prompts.values())

@@ -84,7 +84,7 @@ class LpiP(LpiM):
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
         if options.fusion == "none":
-            self.label = "LPI"
+            self.label = self.label.replace("LPI-P", "LPI")
 
     def new_expert(self) -> Expert:
         if self.options.fusion == "none":

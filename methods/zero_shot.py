@@ -6,6 +6,7 @@ from benchmark.method import Method
 class ZeroShot(Method):
     label = "zero-shot"
     trains = False
+    per_task = False
 
     def new_expert(self) -> None:
         return None

@@ -26,7 +26,13 @@ class Plain:
         self.settings, self.device = settings, "cuda" if torch.cuda.is_available() else "cpu"
         self.model, self.prompts = model.requires_grad_(False).eval().to(self.device), None
         self.setup = Setup(
-            dict(zip(("image", "text"), widths, strict=True)), 12, _SLOTS, _DEPTH, frozenset()
+            dict(zip(("image", "text"), widths, strict=True)),
+            12,
+            _SLOTS,
+            _DEPTH,
+            frozenset(),
+            {},
+            {},
         )
         for modality, blocks in zip(("image", "text"), layers, strict=True):
             for layer, block in enumerate(blocks[:_DEPTH]):

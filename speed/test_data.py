@@ -25,6 +25,10 @@ from benchmark.resolve import resolve_data
 from benchmark.storage import Cache
 from tests.support import formats
 
+_RUN = "tests/baselines/tiny/lpi_p"
+_IMAGE = min((catalog.PACKAGE.parent / _RUN).glob("thumbnails/*")).relative_to(
+    catalog.PACKAGE.parent
+)
 _COMMANDS = {
     "help": "--help",
     "list": "list",
@@ -32,7 +36,10 @@ _COMMANDS = {
     "run": "run --method zero_shot --suite tiny --out {}",
     "sweep": "sweep results/demo.yaml --dry-run",
     "paper": "paper --dry-run",
-    "check": "check tests/baselines/tiny/lpi_p --against tests/baselines/tiny/lpi_p",
+    "check": f"check {_RUN} --against {_RUN}",
+    "verify-method": "verify-method lpi_p",
+    "report": f"report {_RUN} --out {{}}",
+    "predict": f"predict {_RUN} --image {_IMAGE} --text car --picture {{}}/boxes.png",
     "import": "import tests/expected/authors-runs/no_interaction.json --out {}",
 }
 

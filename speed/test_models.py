@@ -11,13 +11,14 @@ from benchmark.data.dataset import load_dataset
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
 from benchmark.launch import run
+from benchmark.method_source import method_class
 from benchmark.resolve import resolve
-from benchmark.routing import nearest_task
+from benchmark.routers.kmeans import NearestCentre
 from benchmark.runtime import Runtime
 from benchmark.storage import Cache
 from speed.plain import PLAIN, Plain
 from tests.support import parts
-from tests.support.parts import BACKBONES, TRAINED_METHODS
+from tests.support.parts import BACKBONES
 
 _SUITES = {
     "owlvit": "scenes",
@@ -25,6 +26,7 @@ _SUITES = {
     "siglip": "scenes-retrieval",
     "clip": "scenes-retrieval",
 }
+_METHODS = list(catalog.entries("method"))
 _LARGE = 512 if torch.cuda.is_available() else 16
 
 
@@ -55,7 +57,7 @@ def flags(weights, tmp_path):
     return of
 
 
-@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize("method", [m for m in _METHODS if method_class(m).trains])
 def test_training(measure, flags, backbone, method, size):
     built = parts.build(flags(backbone, method, size))
     trainer = built.trainer(built.begin())
@@ -72,7 +74,9 @@ def test_routing(measure, flags, backbone, size):
     def route(modality):
         items = [item_of(example, modality)[1] for example in built.examples("test")]
         features = encode_all(built.backbone, modality, items, None)
-        return nearest_task(features, [features[:5]] * 12)
+        router = NearestCentre(modality, 0)
+        router.keys = [features[:5]] * 12
+        return router.route(features)
 
     routes = measure(
         lambda: list(map(route, built.track.directions)), size, built.backbone.runtime.precision
@@ -80,15 +84,16 @@ def test_routing(measure, flags, backbone, size):
     assert len(routes[0]) == size
 
 
-@pytest.mark.parametrize("method", catalog.entries("method"))
+@pytest.mark.parametrize("method", _METHODS)
 def test_evaluation(measure, flags, backbone, method, size):
     built = parts.build(flags(backbone, method, size))
     track, expert = built.track, built.begin()
 
+    features = built.features(expert, built.examples("test"))
+
     def outputs(modality):
-        return track.outputs(
-            modality, [track.input_of(e, modality)[1] for e in built.examples("test")], expert
-        )
+        inputs = [track.input_of(e, modality)[1] for e in built.examples("test")]
+        return track.outputs(modality, inputs, expert, features.get(modality))
 
     found = measure(
         lambda: list(map(outputs, track.directions)), size, built.backbone.runtime.precision

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from benchmark.verification.miniatures import save_owlvit, save_siglip
 from tests.support import miniatures, seeded
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -48,8 +49,8 @@ def small(tmp_path_factory, glip_weights):
             weights = miniatures.save_miniature_clip(folder)
             return common | {"weights": weights, "model.architecture": miniatures.CLIP_NAME}
         if name == "siglip":
-            return common | {"weights": miniatures.save_siglip(folder)}
-        return common | {"weights": miniatures.save_owlvit(folder), "suite": "tiny"}
+            return common | {"weights": save_siglip(folder, 3)}
+        return common | {"weights": save_owlvit(folder, 3), "suite": "tiny"}
 
     def flags(backbone, method="lpi_p", **more):
         base = {"backbone": backbone, "method": method, "precision": "fp32", "device": "cpu"}

@@ -8,7 +8,7 @@ from benchmark.data.photos import Photo
 from benchmark.evaluation import Evaluator
 from benchmark.features import Features
 from benchmark.memo import Memo
-from benchmark.routing import fit_keys
+from benchmark.routers.kmeans import NearestCentre
 from benchmark.runs.results import Results
 from benchmark.storage import Cache
 from benchmark.timing import Timing
@@ -30,15 +30,17 @@ class Bench:
         self.experts = [built.method.begin_task(task) for task in built.dataset.tasks]
         trained = built.dataset.splits["train"].values()
         self.keys = {
-            m: [fit_keys(self.features.of("train", m, t)) for t in trained]
+            m: [NearestCentre(m, 0).fit(self.features.of("train", m, t), None) for t in trained]
             for m in built.track.directions
         }
         self.tasks = list(built.dataset.splits["test"].values())
 
     def evaluate(self, stage=2, memo=None, tasks=None):
         evaluator = Evaluator(self.built.track, "test", tasks or self.tasks, self.features)
-        keys = {m: keys[: stage + 1] for m, keys in self.keys.items()}
-        return evaluator.evaluate(self.experts[: stage + 1], keys, memo or Memo({}), Timing())
+        routers = {m: NearestCentre(m, 0) for m in self.keys}
+        for modality, router in routers.items():
+            router.keys = self.keys[modality][: stage + 1]
+        return evaluator.evaluate(self.experts[: stage + 1], routers, memo or Memo({}), Timing())
 
 
 def test_remembered_evaluation_equals_a_fresh_one_and_repeats_no_work(small, backbone, monkeypatch):
@@ -46,9 +48,9 @@ def test_remembered_evaluation_equals_a_fresh_one_and_repeats_no_work(small, bac
     fresh = [bench.evaluate(stage) for stage in range(3)]
     outputs = bench.built.track.outputs
 
-    def recording(modality, inputs, expert):
+    def recording(modality, inputs, expert, features):
         seen.extend((item, id(expert)) for item in inputs)
-        return outputs(modality, inputs, expert)
+        return outputs(modality, inputs, expert, features)
 
     monkeypatch.setattr(bench.built.track, "outputs", recording)
     assert_close([bench.evaluate(stage, memo) for stage in range(3)], fresh, atol=1e-3, rtol=0)
@@ -109,7 +111,7 @@ def test_features_are_computed_once_an_item_and_rebuilt_when_damaged(
     splits = {"train": {"b": examples[:6], "a": examples[3:] * 2}}
     encode = built.backbone.encode
     monkeypatch.setattr(
-        built.backbone, "encode", lambda m, x, e: encoded.append(len(x)) or encode(m, x, e)
+        built.backbone, "encode", lambda m, x, *rest: encoded.append(len(x)) or encode(m, x, *rest)
     )
 
     def features(weights="w"):

@@ -11,7 +11,6 @@ from torchvision import ops
 from benchmark.boxes import overlaps
 from benchmark.metrics import summarise
 from benchmark.ranks import MISS, first_hit, retrieval_ranks
-from benchmark.routing import fit_keys, nearest_task
 
 NAN = math.nan
 
@@ -89,13 +88,3 @@ def test_overlaps_equal_torchvisions(seed):
 )
 def test_final_average_and_forgetting(recall, expected):
     assert summarise(np.array(recall, float)) == pytest.approx(expected, nan_ok=True)
-
-
-def test_the_nearest_key_is_nearest_in_l1():
-    keys = [torch.tensor([[2.0, 2], [9, 9]]), torch.tensor([[3.0, 0]])]
-    assert nearest_task(torch.tensor([[0.0, 0], [8, 8]]), keys).tolist() == [1, 0]
-
-
-@pytest.mark.parametrize(("distinct", "copies", "keys"), [(1, 1, 1), (3, 4, 3), (30, 1, 5)])
-def test_five_keys_or_one_a_distinct_item(distinct, copies, keys):
-    assert len(fit_keys(torch.eye(30)[:distinct].repeat(copies, 1))) == keys

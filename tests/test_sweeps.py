@@ -80,12 +80,12 @@ def test_every_gpu_gets_a_worker(monkeypatch):
 def test_the_papers_grid_shares_runs_and_caps_only_grounding():
     runs = [job.settings for job in paper_jobs({}, [], seeds=1, uncapped=False)]
     suites = [settings.suite for settings in runs]
-    # Five methods; then 6 more components, 4 prompt ranks, 4 fusion ranks and 6 depths.
+    # Six methods; then 6 more components, 4 prompt ranks, 4 fusion ranks and 6 depths.
     assert {suite: suites.count(suite) for suite in suites} == {
-        "refcoco": 25,
-        "refcoco+": 5,
-        "refcocog": 5,
-        "coco": 3,
+        "refcoco": 26,
+        "refcoco+": 6,
+        "refcocog": 6,
+        "coco": 4,
     }
     assert {(s.recipe, s.track, s.dataset.train_cap) for s in runs} == {
         ("paper", "grounding", 2000),
@@ -105,6 +105,6 @@ def test_a_generated_suite_brings_its_twin_and_its_own_sizes():
 
 def test_the_papers_dry_run_says_what_it_needs():
     out = call("paper", "--dry-run")[1]
-    for needed in ("data fetch --suite refcocog", "GLIPModel/GLIP", "240,000 a run", "106 runs"):
+    for needed in ("data fetch --suite refcocog", "GLIPModel/GLIP", "240,000 a run", "118 runs"):
         assert needed in out
     assert "need --data" in refusal("paper")

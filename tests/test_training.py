@@ -68,7 +68,7 @@ def test_short_of_memory_the_batch_is_split(small, monkeypatch):
 @pytest.mark.parametrize(("recipe", "loss"), [("standard", 0), ("paper", math.log(2))])
 def test_two_captions_of_one_image_are_negatives_only_in_the_paper_recipe(small, recipe, loss):
     built = parts.build(small("siglip", recipe=recipe))
-    batch = built.track.training_batch(built.examples()[:1] * 2, built.begin(), 0)
+    batch = built.track.training_batch(built.examples()[:1] * 2, built.begin(), 0, {})
     assert contrastive_loss(
         torch.ones(2, 1), torch.ones(2, 1), batch.ignored, 10
     ).item() == pytest.approx(loss)
@@ -77,7 +77,7 @@ def test_two_captions_of_one_image_are_negatives_only_in_the_paper_recipe(small,
 @pytest.mark.parametrize("recipe", ["standard", "paper"])
 def test_only_the_paper_recipe_mirrors_and_boxes_follow(small, recipe):
     built = parts.build(small("owlvit", recipe=recipe))
-    batch = built.track.training_batch(built.examples()[:1] * 12, built.begin(), 0)
+    batch = built.track.training_batch(built.examples()[:1] * 12, built.begin(), 0, {})
     plain = built.backbone.pixels([built.examples()[0].picture.open()])[0]
     x, _, width, _ = built.examples()[0].box
     mirrored = [not pixels.equal(plain) for pixels in batch.pairs.pixels]

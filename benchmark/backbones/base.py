@@ -1,10 +1,13 @@
 """What a backbone provides, and the one loop that writes prompts into its towers.
 
-Shapes: B batch, D prompted layers, N slots, C width, S image side, K boxes.
+Shapes: B batch, D prompted layers, N slots, C width, S image side, E feature width.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +18,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
+from benchmark.backbones.projections import AdaptedProjections
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
 from benchmark.data.examples import Text
 from benchmark.errors import BenchmarkError
@@ -39,6 +43,8 @@ class Backbone(ABC):
     resample = Image.Resampling.BICUBIC
     cpu_batch: ClassVar[int] = 8
     """Images a pass on a CPU: enough to fill its matrix units, few enough to stay in cache."""
+    attention_weights: ClassVar[str]
+    """A pattern for the ends of the names of both towers' attention projections."""
 
     def __init__(self, settings: Settings, files: Sequence[Path], runtime: Runtime) -> None:
         self.settings = settings
@@ -49,7 +55,12 @@ class Backbone(ABC):
         self.layers = min(self.image.layers, self.text.layers)
         self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
         self._std = 255 * torch.tensor(self.std, device=runtime.device)
-        self._rms = self._typical_rms() if settings.prompts.scale != "none" else {}
+        self._rms, self.feature_widths = self._measure_towers()
+        self.projections = {
+            name.replace(".", "/"): weight  # An expert's ParameterDict takes no dots.
+            for name, weight in self.model.named_parameters()
+            if re.search(f"(?:{self.attention_weights})$", name)
+        }
 
     @classmethod
     @abstractmethod
@@ -69,7 +80,7 @@ class Backbone(ABC):
 
     def tokens(self, texts: Sequence[Text], expert: Expert | None) -> Tokens:
         inserted = self.inserted("text", expert)
-        overlaid = expert is not None and not inserted
+        overlaid = expert is not None and "text" in expert.prompted_towers and not inserted
         least = self.settings.prompts.slots if overlaid else 0
         return self.text.tokenize(texts, inserted, least)
 
@@ -80,51 +91,87 @@ class Backbone(ABC):
             "image": (prompts.image, prompts.keep_patches),
             "text": (prompts.text, prompts.keep_words),
         }[modality]
-        inserts = expert is not None and (kind == "inserted" or (keep and expert.overwrites))
-        return prompts.slots if inserts else 0
+        if expert is None or modality not in expert.prompted_towers:
+            return 0
+        return prompts.slots if kind == "inserted" or (keep and expert.overwrites) else 0
 
     def check_fits(self, expert: Expert) -> None:
         """Refuse prompts that this model has no place for."""
-        slots = self.settings.prompts.slots
-        depth = max(len(prompt) for prompt in expert.prompts().values())
-        if depth > self.layers:
+        slots, prompts = self.settings.prompts.slots, expert.prompts()
+        for modality, prompt in prompts.items():
+            if modality not in OTHER or prompt.shape[1:] != (slots, self.towers[modality].width):
+                raise BenchmarkError(
+                    f"The method's {modality!r} prompt has the shape {tuple(prompt.shape)}. It "
+                    "must be (layers, setup.slots, setup.widths[tower]), for 'image' or 'text'."
+                )
+        if any(layer >= len(prompts.get(m, ())) for layer in expert.fused_layers for m in OTHER):
+            raise BenchmarkError("A fused layer needs a prompt in both towers.")
+        if not list(expert.parameters()):
+            raise BenchmarkError("The method's expert has no nn.Parameter to train.")
+        if (depth := max(map(len, prompts.values()), default=0)) > self.layers:
             raise BenchmarkError(
                 f"{self.label} has {self.layers} layers, fewer than --prompts.depth {depth}."
             )
         inserted = self.inserted("text", expert)
         fits = self.text.room(inserted) >= (3 if inserted else slots)
         probe = self._embed("image", self._probe["image"], self.inserted("image", expert))
-        if not fits or self.image.read(probe, 0, slots).shape[1] != slots:
+        if prompts and (not fits or self.image.read(probe, 0, slots).shape[1] != slots):
             raise BenchmarkError(f"{self.label} has no room for --prompts.slots {slots}.")
 
-    def encode(self, modality: Modality, inputs: Tensor | Tokens, expert: Expert | None) -> Tensor:
+    def encode(
+        self,
+        modality: Modality,
+        inputs: Tensor | Tokens,
+        expert: Expert | None,
+        features: Tensor | None = None,
+    ) -> Tensor:
         """Unit-length features from one tower alone. Without an expert, they route."""
-        streams, _ = self.run_towers({modality: inputs}, expert)
+        streams, _ = self.run_towers({modality: inputs}, expert, features)
         return F.normalize(self.towers[modality].pool(streams[modality]).float(), dim=-1)
 
     def run_towers(
-        self, inputs: dict[Modality, Any], expert: Expert | None, pairing: Tensor | None = None
+        self,
+        inputs: dict[Modality, Any],
+        expert: Expert | None,
+        features: Tensor | None,
+        pairing: Tensor | None = None,
     ) -> tuple[dict[Modality, Stream], Tensor | None]:
         """Step the given towers together: write the prompts, fuse, run a layer.
 
-        `pairing` gives each text's image. An image is encoded once for all its texts until a
-        fusion makes it depend on them; from then on it has a row a text, and no pairing returns.
+        `features` are the first tower's unprompted ones, a row a query, if the expert reads them.
+        `pairing` gives each text's image. An image is encoded once for all its texts until it
+        depends on the query; from then on it has a row a text, and no pairing returns.
         """
         streams = {m: self._embed(m, x, self.inserted(m, expert)) for m, x in inputs.items()}
-        prompts = expert.prompts() if expert else {}
-        depth = len(prompts["text"]) if expert else 0
-        if not self.settings.prompts.deep:
-            depth = min(depth, 1)
+        prompts = self._prompts(expert, next(iter(inputs)), features)
+        adapted = (
+            AdaptedProjections(self.projections, expert) if expert and expert.adapted else None
+        )
         for layer in range(max(self.towers[m].layers for m in streams)):
-            if expert and layer < depth:
-                now = {m: prompt[layer] * self._scale(m, layer) for m, prompt in prompts.items()}
-                streams = {m: self._prompt(m, s, layer, now[m], expert) for m, s in streams.items()}
+            now = {
+                m: p[layer] * self._scale(m, layer) for m, p in prompts.items() if layer < len(p)
+            }
+            if expert and now:
+                if pairing is not None and "image" in now and now["image"].ndim > 2:
+                    streams["image"], pairing = streams["image"].select(pairing), None
+                for modality in (m for m in inputs if m in now):
+                    streams[modality] = self._prompt(
+                        modality, streams[modality], layer, now[modality], expert
+                    )
                 if layer in expert.fused_layers:
                     if pairing is not None:
                         streams["image"], pairing = streams["image"].select(pairing), None
                     streams = self._fuse(streams, layer, now, expert)
-            streams = {m: self._step(m, stream, layer) for m, stream in streams.items()}
+            streams = {m: self._step(m, stream, layer, adapted) for m, stream in streams.items()}
         return streams, pairing
+
+    def _prompts(
+        self, expert: Expert | None, modality: Modality, features: Tensor | None
+    ) -> dict[Modality, Tensor]:
+        if expert is None:
+            return {}
+        prompts = expert.prompts() if features is None else expert.prompts_for(modality, features)
+        return prompts if self.settings.prompts.deep else {m: p[:1] for m, p in prompts.items()}
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
@@ -134,18 +181,24 @@ class Backbone(ABC):
             inputs = self.normalise(inputs) if modality == "image" else inputs
             return self.towers[modality].embed(inputs, inserted)
 
-    def _step(self, modality: Modality, stream: Stream, layer: int) -> Stream:
+    def _step(
+        self,
+        modality: Modality,
+        stream: Stream,
+        layer: int,
+        adapted: AdaptedProjections | None = None,
+    ) -> Stream:
         tower = self.towers[modality]
-        with self.runtime.mixed():
+        with self.runtime.mixed(), adapted or nullcontext():
             return tower.step(stream, layer) if layer < tower.layers else stream
 
     def _prompt(
         self, modality: Modality, stream: Stream, layer: int, prompt: Tensor, expert: Expert
     ) -> Stream:
         tower = self.towers[modality]
-        slots = tower.read(stream, layer, len(prompt))
+        slots = tower.read(stream, layer, prompt.shape[-2])
         slots = prompt.expand_as(slots) if expert.overwrites else slots + prompt
-        return tower.write(stream, layer, slots)
+        return replace(tower.write(stream, layer, slots), one_prompt=prompt.ndim == 2)
 
     def _fuse(
         self,
@@ -181,15 +234,18 @@ class Backbone(ABC):
         }
         return self.runtime.upload(probe)
 
-    def _typical_rms(self) -> dict[Modality, list[float]]:
-        """The median RMS of unprompted tokens before each layer. A mean would follow outliers."""
-        measured: dict[Modality, list[float]] = {"image": [], "text": []}
-        for modality, values in measured.items():
+    def _measure_towers(self) -> tuple[dict[Modality, list[float]], dict[Modality, int]]:
+        """The typical RMS of unprompted tokens before each layer, and the features' widths."""
+        rms: dict[Modality, list[float]] = {"image": [], "text": []}
+        widths = {}
+        for modality, tower in self.towers.items():
             stream = self._embed(modality, self._probe[modality], 0)
-            for layer in range(self.layers):
-                values.append(stream.hidden.float().square().mean(-1).sqrt().median().item())
+            for layer in range(tower.layers):
+                of_tokens = stream.hidden.float().square().mean(-1).sqrt()
+                rms[modality].append(of_tokens.median().item())  # A mean would follow outliers.
                 stream = self._step(modality, stream, layer)
-        return measured
+            widths[modality] = tower.pool(stream).shape[1]
+        return rms, widths
 
 
 class RetrievalBackbone(Backbone):
@@ -202,6 +258,7 @@ class Pairs(NamedTuple):
     pixels: Tensor
     tokens: Tokens
     pairing: Tensor | None  # (B,): each text's row of `pixels`; None when they are in step
+    features: Tensor | None = None  # (B, E): of each text's image, for an expert that reads them
 
 
 class GroundingBackbone(Backbone):
@@ -209,7 +266,8 @@ class GroundingBackbone(Backbone):
         self, pairs: Pairs, expert: Expert | None
     ) -> tuple[dict[Modality, Stream], Tensor | None]:
         """In grounding the towers run side by side, and so may see each other."""
-        return self.run_towers({"image": pairs.pixels, "text": pairs.tokens}, expert, pairs.pairing)
+        inputs: dict[Modality, Any] = {"image": pairs.pixels, "text": pairs.tokens}
+        return self.run_towers(inputs, expert, pairs.features, pairs.pairing)
 
     @abstractmethod
     def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:

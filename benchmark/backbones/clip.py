@@ -84,7 +84,7 @@ class _TextTower(CausalTextTower):
         if not layer:  # Slots take positions too, even those that a prompt has overwritten.
             hidden = hidden + self.model.positional_embedding[: hidden.shape[1]]
         block, shared, mask = self.blocks[layer], 1 + stream.inserted, stream.mask
-        if not stream.inserted or mask is None:
+        if not (stream.inserted and stream.one_prompt) or mask is None:
             return replace(stream, hidden=block(hidden, attn_mask=mask))
         # The start token and the slots see no word, so they are the same in every text.
         prefix = block(hidden[:1, :shared], attn_mask=mask[..., :shared, :shared])
@@ -102,6 +102,7 @@ class Clip(RetrievalBackbone):
     """
 
     model: Any
+    attention_weights = r"resblocks\.\d+\.attn\.(in_proj_weight|out_proj\.weight)"
 
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:

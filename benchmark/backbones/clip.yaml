@@ -15,3 +15,4 @@ train:
 options: {alignment_normalised: false, task_temperature: 0.001}
 per_method:
   s_prompts: {batch_size: 128}
+  lora: {train: {optimizer: adamw, rate: 0.001}}

@@ -13,3 +13,5 @@ train:
   decay_every: epoch
   loss_weight: 0.8
 options: {fusion: published}
+per_method:
+  lora: {train: {rate: 0.001}}

@@ -23,6 +23,7 @@ _FILES = ("model.safetensors", "config.json", "preprocessor_config.json", "token
 
 class TransformersBackbone(Backbone):
     model: Any
+    attention_weights = r"self_attn\.(q|k|v|out)_proj\.weight"
     model_class: ClassVar[Any]
     vocabulary_files: ClassVar[tuple[str, ...]]
 

@@ -6,3 +6,4 @@ batch_size: 16
 train: {rate: 0.05}
 per_method:
   maple: {train: {rate: 0.003}}
+  lora: {train: {rate: 0.001}}

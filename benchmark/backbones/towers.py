@@ -29,6 +29,7 @@ class Stream:
     mask: Tensor | None = None
     ends: Tensor | None = None  # (B,): where each text's end token is
     maps: tuple[Tensor, ...] = ()  # outputs of finished stages
+    one_prompt: bool = True  # whether all rows got the same prompts
 
     def select(self, rows: Tensor) -> "Stream":
         """Repeat each image for the texts that refer to it."""

@@ -14,3 +14,5 @@ per_backbone:
   glip:
     prompts: {keep_words: false}
     options: {fusion_start: released}
+per_method:
+  dual_prompt: {prompts: {deep: true}}  # The paper lacks it, and its tasks' prompts are all deep.

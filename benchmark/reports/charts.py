@@ -53,8 +53,10 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
     for variant in comparison.main:
         if len(depths := comparison.along(variant.method, _DEPTH)) > 1:
             yield _depth(variant, dict(sorted(depths.items())), key)
-    if learners := [variant for variant in comparison.main if variant.learns]:
-        yield _confusion(learners[-1], key)
+    if not comparison.about.imported and (
+        routed := [v for v in comparison.main if v.runs[0].last(key, "route") is not None]
+    ):
+        yield _confusion(routed[-1], key)
 
 
 def _over_stages(comparison: Comparison, key: Key) -> Chart:

@@ -22,7 +22,7 @@ class _Judge:
         self.depths = comparison.along(ROLES["proposed"], "prompts.depth")
 
     def _role(self, role: str) -> Variant:
-        if (variant := self.comparison.of(ROLES[role])) is None:
+        if (variant := self.comparison.of(ROLES[role])) is None or variant.privilege:
             raise _Untested
         return variant
 

@@ -45,6 +45,10 @@ class Variant:
         return self.runs[0].provenance.label + (f" ({shown})" if shown else "")
 
     @property
+    def privilege(self) -> str | None:
+        return self.runs[0].provenance.privilege
+
+    @property
     def learns(self) -> bool:
         return bool(self.runs[0].provenance.trained_parameters)
 

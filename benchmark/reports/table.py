@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,12 +55,16 @@ class Table:
     caption: str
     columns: dict[str, Callable[..., float] | None]  # with `max` or `min` where one value is best
     rows: list[list[Cell]]
+    unranked: Collection[int] = ()  # rows that are never marked as best
 
     def marked(self) -> list[list[tuple[str, bool]]]:
         """Each cell's text, and whether it is its column's best."""
         columns = []
         for pick, values in zip(self.columns.values(), zip(*self.rows, strict=True), strict=True):
-            means = [round(v.mean, 1) if isinstance(v, Mean) else math.nan for v in values]
+            means = [
+                round(v.mean, 1) if isinstance(v, Mean) and row not in self.unranked else math.nan
+                for row, v in enumerate(values)
+            ]
             distinct = {mean for mean in means if not math.isnan(mean)}
             best = pick(distinct) if pick and len(distinct) > 1 else None
             columns.append(

@@ -31,7 +31,7 @@ def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
                 swept,
                 key=lambda value: (value if isinstance(value, int | float) else 0, str(value)),
             )
-            label = swept[values[0]].runs[0].provenance.label
+            label = min((variant.runs[0].provenance.label for variant in swept.values()), key=len)
             name = f"{method}-{setting.rpartition('.')[2]}"
             table = _scores(name, f"{label} by {setting}", [swept[v] for v in values], key, setting)
             yield table
@@ -53,7 +53,7 @@ def _scores(
     columns |= {f"R@{k}": max for k in KS} | {"Average R@1": max} | {f"F@{k}": min for k in KS}
     rows: list[list[Cell]] = [
         [
-            str(variant.runs[0].identity[setting]) if setting else variant.label,
+            _value_of(variant, setting) if setting else variant.label,
             len(variant.runs),
             *(score(variant, key, k, "final") for k in KS),
             score(variant, key, 1, "average"),
@@ -66,7 +66,16 @@ def _scores(
         for row, variant in zip(rows, variants, strict=True):
             row.append(max(variant.runs[0].provenance.trained_parameters.values(), default=0))
             row.append(Mean(float(np.mean([run.seconds for run in variant.runs])) / 60, math.nan))
-    return Table(name, f"{about}. {_SPREAD}.", columns, rows)
+    return Table(name, f"{about}. {_SPREAD}.", columns, rows, _privileged(variants))
+
+
+def _value_of(variant: Variant, setting: str) -> str:
+    value = str(variant.runs[0].identity[setting])
+    return f"{value}, {variant.privilege}" if variant.privilege else value
+
+
+def _privileged(variants: Sequence[Variant]) -> list[int]:
+    return [row for row, variant in enumerate(variants) if variant.privilege]
 
 
 def _by_task(comparison: Comparison, key: Key) -> Table:
@@ -114,8 +123,8 @@ def query_tables(
         ]
         parts = (Mean.of(list(values)) for values in (total, ideal, total - ideal))
         rows.append([variant.label, *parts, score(variant, key, 1, "routing_cost")])
-    caption = "Forgetting of R@1. What remains under true-task routing is from gallery growth."
-    names = ["Method", "Forgetting", "From gallery growth", "From routing", "Routing cost"]
+    caption = "Forgetting of R@1: what remains under true-task routing, and the rest."
+    names = ["Method", "Forgetting", "From gallery or weights", "From routing", "Routing cost"]
     yield Table("forgetting", caption, dict.fromkeys(names), rows)
 
     if key[1] == "box" and contrasts.kinds:
@@ -135,4 +144,5 @@ def query_tables(
             "Final R@1 by kind of expression, with their numbers.",
             {"Method": None, **headings},
             rows,
+            _privileged(comparison.main),
         )

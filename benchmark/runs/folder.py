@@ -57,7 +57,7 @@ class RunFolder:
 
     def write_config(self, settings: Settings) -> None:
         plain = msgspec.json.decode(msgspec.json.encode(settings))
-        for machine_specific in ("out", "cache", "device", "workers"):
+        for machine_specific in ("out", "cache", "trained", "device", "workers"):
             del plain[machine_specific]
         self.write(CONFIG, yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
 

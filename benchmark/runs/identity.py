@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 
 from benchmark.catalog import PACKAGE
+from benchmark.method_source import short_name
 from benchmark.resolve import resolve
 from benchmark.settings import Settings
 from benchmark.storage import digest, source_digest
 
 # Places and names: what they hold is covered by digests and by the other settings.
-_PLACES = {"suite", "weights", "data", "cache", "out", "model.tokenizer"}
+_PLACES = {"suite", "weights", "data", "cache", "out", "trained", "model.tokenizer"}
 # These only divide the same work differently, so a run that is short of memory can go on.
 _INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_size"}
 _LIBRARIES = (
@@ -34,6 +35,7 @@ def _flat(settings: Settings) -> dict[str, Any]:
     for name, value in msgspec.json.decode(msgspec.json.encode(settings)).items():
         nested = isinstance(value, dict)
         flat |= {f"{name}.{key}": leaf for key, leaf in value.items()} if nested else {name: value}
+    flat["method"] = short_name(settings.method)
     return {name: value for name, value in flat.items() if name not in _INCIDENTAL}
 
 
@@ -65,7 +67,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
 
 def folder_name(settings: Settings, identity: Mapping[str, Any]) -> Path:
     chosen = {name: value for name, value in identity.items() if value != DEFAULTS.get(name)}
-    name = f"{settings.method}-{settings.backbone}-seed{settings.seed}-{digest(chosen)[:10]}"
+    name = f"{identity['method']}-{settings.backbone}-seed{settings.seed}-{digest(chosen)[:10]}"
     return Path(Path(settings.suite).stem, name)
 
 

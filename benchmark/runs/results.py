@@ -27,6 +27,7 @@ Outcomes = dict[str, NDArray[Any]]  # "split/direction/name" -> a row a query
 class Provenance(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     label: str
+    privilege: str | None = None  # how it breaks the protocol, if it is such a control
     suite: str
     recipe: str
     backbone: str

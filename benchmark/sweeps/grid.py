@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from benchmark import catalog
 from benchmark.errors import BenchmarkError
+from benchmark.method_source import method_class
 from benchmark.resolve import Layer, resolve
 from benchmark.settings import Settings
 from benchmark.storage import digest
@@ -60,7 +60,7 @@ def _axes(grid: Any, where: str, prefix: str = "") -> Iterator[tuple[str, list[A
 def job(point: Mapping[str, Any], settings: Settings) -> Job:
     if settings.out:
         raise BenchmarkError("A grid names its runs' folders itself. Use the command's --out.")
-    if not catalog.method_class(settings.method).trains:  # Its seed changes nothing.
+    if not method_class(settings.method).trains:  # Its seed changes nothing.
         settings = msgspec.structs.replace(settings, seed=0)
     return Job(" ".join(f"--{name} {value}" for name, value in point.items()), settings)
 

@@ -7,6 +7,7 @@ from benchmark import catalog, yaml_files
 from benchmark.data import official_sizes
 from benchmark.data.examples import SUPER_CATEGORIES, TRAIN
 from benchmark.data.scenes import MOST_SCENES
+from benchmark.method_source import method_class
 from benchmark.resolve import Layer, resolve, resolve_data
 from benchmark.settings import Settings
 from benchmark.sweeps.grid import Job, distinct, expand, job
@@ -54,7 +55,7 @@ def needs(jobs: Sequence[Job]) -> Iterator[str]:
         runs = [settings for _, settings in jobs if settings.suite == suite]
         first, samples = (
             runs[0],
-            [_samples(s) for s in runs if catalog.method_class(s.method).trains],
+            [_samples(s) for s in runs if method_class(s.method).trains],
         )
         data = first.data or f"to be given with --data (`data fetch --suite {suite}`)"
         yield f"{suite}: {len(runs)} runs"

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from benchmark.data.examples import Example
-from benchmark.method import Expert
+from benchmark.method import Expert, Unprompted
 from benchmark.settings import Modality, Settings
 
 Losses = dict[str, Tensor]
@@ -37,8 +37,10 @@ class Track(ABC):
         self.settings: Settings = backbone.settings
 
     @abstractmethod
-    def training_batch(self, examples: Sequence[Example], expert: Expert, seed: int) -> Any:
-        """Nested CPU tensors with a row an example. It runs in a loader thread."""
+    def training_batch(
+        self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
+    ) -> Any:
+        """Nested CPU tensors with a row an example, `features` among them. It runs in a thread."""
 
     @abstractmethod
     def accumulate(self, batch: Any, expert: Expert, most: int | None, backward: Backward) -> None:
@@ -55,8 +57,14 @@ class Track(ABC):
         """A key that equal inputs share, and all that the model may see: no task, no box."""
 
     @abstractmethod
-    def outputs(self, modality: Modality, inputs: Sequence[Any], expert: Expert | None) -> Tensor:
-        """A row an input, on the CPU."""
+    def outputs(
+        self,
+        modality: Modality,
+        inputs: Sequence[Any],
+        expert: Expert | None,
+        features: Tensor | None = None,
+    ) -> Tensor:
+        """A row an input, on the CPU. An expert that reads unprompted `features` needs them."""
 
     @abstractmethod
     def judge(

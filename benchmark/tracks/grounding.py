@@ -13,7 +13,7 @@ from benchmark.backbones.base import GroundingBackbone, Pairs
 from benchmark.boxes import overlaps
 from benchmark.data.examples import Example, Picture, Text
 from benchmark.encoding import images_per_pass
-from benchmark.method import Expert
+from benchmark.method import Expert, Unprompted
 from benchmark.prefetch import chunks, prefetched
 from benchmark.ranks import first_hit
 from benchmark.runtime import require_finite
@@ -25,13 +25,17 @@ class GroundingBatch(NamedTuple):
     pairs: Pairs
     targets: tuple[Tensor, ...]
 
+    @property
+    def features(self) -> Unprompted:
+        return {} if self.pairs.features is None else {"image": self.pairs.features}
+
 
 class Grounding(Track):
     directions: ClassVar[dict[Modality, str]] = {"image": "box"}
     backbone: GroundingBackbone
 
     def training_batch(
-        self, examples: Sequence[Example], expert: Expert, seed: int
+        self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
     ) -> GroundingBatch:
         rng = random.Random(seed)
         mirrored = [self.settings.train.mirror and rng.random() < 0.5 for _ in examples]
@@ -41,7 +45,8 @@ class Grounding(Track):
         ]
         tokens = self.backbone.tokens([example.text for example in examples], expert)
         targets = self.backbone.targets(*_boxes_and_sizes(examples), torch.tensor(mirrored))
-        return GroundingBatch(Pairs(self.backbone.pixels(images), tokens, None), targets)
+        pairs = Pairs(self.backbone.pixels(images), tokens, None, features.get("image"))
+        return GroundingBatch(pairs, targets)
 
     def accumulate(
         self, batch: GroundingBatch, expert: Expert, most: int | None, backward: Backward
@@ -59,10 +64,15 @@ class Grounding(Track):
 
     @torch.no_grad()
     def outputs(
-        self, modality: Modality, inputs: Sequence[tuple[Picture, Text]], expert: Expert | None
+        self,
+        modality: Modality,
+        inputs: Sequence[tuple[Picture, Text]],
+        expert: Expert | None,
+        features: Tensor | None = None,
     ) -> Tensor:
         backbone, runtime = self.backbone, self.backbone.runtime
-        batches = self._batches(inputs, shared=not (expert and expert.fused_layers))
+        per_query = features is not None or bool(expert and expert.fused_layers)
+        batches = self._batches(inputs, shared=not per_query)
 
         def prepare(rows: Sequence[int]) -> Pairs:
             pictures = {inputs[row][0].digest: inputs[row][0] for row in rows}
@@ -70,7 +80,10 @@ class Grounding(Track):
             pixels = backbone.pixels([picture.open() for picture in pictures.values()])
             tokens = backbone.tokens([inputs[row][1] for row in rows], expert)
             pairing = torch.tensor([place[inputs[row][0].digest] for row in rows])
-            return runtime.pin(Pairs(pixels, tokens, pairing if len(place) < len(rows) else None))
+            own = None if features is None else features[list(rows)]
+            return runtime.pin(
+                Pairs(pixels, tokens, pairing if len(place) < len(rows) else None, own)
+            )
 
         found = []
         with progress.bar("Finding boxes", len(inputs)) as advance:

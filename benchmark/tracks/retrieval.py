@@ -13,7 +13,7 @@ from benchmark.backbones.base import RetrievalBackbone
 from benchmark.data.examples import Example, Picture
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
-from benchmark.method import Expert
+from benchmark.method import Expert, Unprompted
 from benchmark.ranks import retrieval_ranks
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches
@@ -24,6 +24,7 @@ _MOST_ON_CPU = 64  # A ViT-B keeps about 80 MB a pair for its backward pass.
 class RetrievalBatch(NamedTuple):
     inputs: dict[Modality, Any]
     ignored: Tensor  # (B, B): pairs that are neither the match nor a negative
+    features: Unprompted
 
 
 def contrastive_loss(images: Tensor, texts: Tensor, ignored: Tensor, logit_scale: float) -> Tensor:
@@ -38,14 +39,16 @@ class Retrieval(Track):
     backbone: RetrievalBackbone
 
     def training_batch(
-        self, examples: Sequence[Example], expert: Expert, seed: int
+        self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
     ) -> RetrievalBatch:
         rng = random.Random(seed)
         pixels = self.backbone.pixels([self._augment(e.picture, rng) for e in examples])
         tokens = self.backbone.tokens([example.text for example in examples], expert)
         image_of = _numbers(example.picture.digest for example in examples)
         ignored = (image_of[:, None] == image_of) & self.settings.train.mask_same_image
-        return RetrievalBatch({"image": pixels, "text": tokens}, ignored.fill_diagonal_(False))
+        return RetrievalBatch(
+            {"image": pixels, "text": tokens}, ignored.fill_diagonal_(False), features
+        )
 
     def _augment(self, picture: Picture, rng: random.Random) -> Image.Image:
         train, side = self.settings.train, self.backbone.image_size
@@ -66,11 +69,16 @@ class Retrieval(Track):
         backbone, count = self.backbone, len(batch.ignored)
         most = most or (count if backbone.runtime.on_gpu else _MOST_ON_CPU)
         size = most if backbone.runtime.on_gpu else min(most, backbone.cpu_batch)
-        parts = {m: micro_batches(inputs, count, size) for m, inputs in batch.inputs.items()}
+        parts = {
+            m: micro_batches((inputs, batch.features.get(m)), count, size)
+            for m, inputs in batch.inputs.items()
+        }
+
+        def encode(modality: Modality, part: tuple[Any, Tensor | None]) -> Tensor:
+            return backbone.encode(modality, part[0], expert, part[1])
+
         with torch.set_grad_enabled(count <= most):
-            embedded = {
-                m: torch.cat([backbone.encode(m, p, expert) for p in parts[m]]) for m in parts
-            }
+            embedded = {m: torch.cat([encode(m, p) for p in parts[m]]) for m in parts}
         images, texts = (embeddings.requires_grad_() for embeddings in embedded.values())
         backward(
             {"contrastive": contrastive_loss(images, texts, batch.ignored, backbone.logit_scale)}
@@ -81,7 +89,8 @@ class Retrieval(Track):
                 for part, gradient in zip(
                     parts[modality], embeddings.grad.split(size), strict=True
                 ):
-                    torch.autograd.backward(backbone.encode(modality, part, expert), gradient)
+                    if (again := encode(modality, part)).requires_grad:  # A tower may be unused.
+                        torch.autograd.backward(again, gradient)
 
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
         if modality == "text":
@@ -91,8 +100,14 @@ class Retrieval(Track):
     def input_of(self, query: Example, modality: Modality) -> tuple[Hashable, Any]:
         return item_of(query, modality)
 
-    def outputs(self, modality: Modality, inputs: Sequence[Any], expert: Expert | None) -> Tensor:
-        return encode_all(self.backbone, modality, inputs, expert)
+    def outputs(
+        self,
+        modality: Modality,
+        inputs: Sequence[Any],
+        expert: Expert | None,
+        features: Tensor | None = None,
+    ) -> Tensor:
+        return encode_all(self.backbone, modality, inputs, expert, features)
 
     def judge(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]

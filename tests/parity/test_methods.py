@@ -103,7 +103,7 @@ def test_losses_and_gradients(case, paper_run, method):
     else:
         trainer = run.trainer(expert)
         losses = trainer.gradients(batch)
-        if extra := trainer.extra_losses():
+        if extra := trainer.extra_losses({}):
             totals = [parameter.grad for parameter in expert.parameters()]
             expert.zero_grad()
             sum(extra.values()).backward()
@@ -142,7 +142,7 @@ def test_prompt_losses_over_all_twelve_tasks(case, paper_run):
             assert_close(prompts["image"][..., ::8].cpu(), expected["prompt.visual"])
             assert_close(prompts["text"][..., ::32].cpu(), expected["prompt.text"])
         if index:
-            losses.append(run.method.extra_losses(task)["task"])
+            losses.append(run.method.extra_losses(task, {})["task"])
         if index == 7:
             losses[-1].backward()
             assert_gradients(expert, "lpi_m", expected, "grad_task7", 1e-4)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmark import catalog
+from benchmark import catalog, method_source
 from benchmark.storage import exclusively
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
@@ -96,9 +96,9 @@ def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatc
     elif change == "annotations":
         formats.table(root, formats.table_rows()[1:])
     elif change == "source":
-        sources = catalog.method_sources(catalog.method_class("lpi_p"))
-        assert {path.name for path in sources} == {"lpi_p.py", "lpi_m.py"}
-        monkeypatch.setattr(catalog, "method_sources", lambda _: sources[:1])
+        sources = method_source.source_files(method_source.method_class("lpi_p"))
+        assert {path.name for path in sources.values()} == {"lpi_p.py", "lpi_m.py"}
+        monkeypatch.setattr("benchmark.launch.method_digest", lambda _: "edited")
     else:
         flags |= {"precision": "bf16"} if change == "precision" else {"options.rank": 2}
     assert "holds a different run" in refusal("run", **flags, out=folder)

@@ -7,6 +7,8 @@ import torch
 
 from benchmark import catalog
 from benchmark.data.dataset import load_dataset
+from benchmark.encoding import encode_all
+from benchmark.features import item_of
 from benchmark.launch import build_method
 from benchmark.resolve import resolve
 from benchmark.runtime import Runtime
@@ -37,12 +39,20 @@ class Parts:
 
     def trainer(self, expert):
         extra_losses = partial(self.method.extra_losses, self.task)
-        return Trainer(self.track, expert, extra_losses, self.dataset.splits["train"][self.task])
+        examples = self.dataset.splits["train"][self.task]
+        return Trainer(self.track, expert, extra_losses, examples, self.features(expert, examples))
+
+    def features(self, expert, examples):
+        return {
+            m: encode_all(self.backbone, m, [item_of(e, m)[1] for e in examples], None)
+            for m in self.track.directions
+            if expert and expert.reads_features
+        }
 
     def batch(self, expert, count):
-        return self.backbone.runtime.upload(
-            self.track.training_batch(self.examples()[:count], expert, 0)
-        )
+        examples = self.examples()[:count]
+        batch = self.track.training_batch(examples, expert, 0, self.features(expert, examples))
+        return self.backbone.runtime.upload(batch)
 
 
 _loaded = {}
@@ -74,3 +84,8 @@ def arguments(flags):
 def relative_error(actual, expected):
     expected = torch.as_tensor(expected)
     return ((actual.cpu() - expected.cpu()).norm() / expected.norm().cpu()).item()
+
+
+def forget_backbone():
+    """For a test that changes its weights."""
+    _loaded.clear()

@@ -33,6 +33,7 @@ class Glip(GroundingBackbone):
     std = (0.229, 0.224, 0.225)
     resample = Image.Resampling.BILINEAR
     cpu_batch = 2
+    attention_weights = r"(attn\.(qkv|proj)|attention\.(self\.\w+|output\.dense))\.weight"
 
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:

@@ -1,0 +1,1 @@
+"""`verify-method`: a method's contract, checked on miniature backbones."""

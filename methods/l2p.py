@@ -1,0 +1,74 @@
+"""L2P: one pool of first-layer prompts for all tasks, from which each query picks by key.
+
+Shapes: B batch, P prompts in the pool, S picks, N slots, C width, E feature width.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from benchmark.errors import BenchmarkError
+from benchmark.method import Expert, Method, Setup, Unprompted
+from benchmark.settings import Modality, Small, Weight
+
+
+class PromptPool(Expert):
+    """A query's slots are its S nearest prompts (N / S, C), the nearest first."""
+
+    reads_features = True
+
+    def __init__(self, setup: Setup, size: int, picks: int) -> None:
+        super().__init__()
+        self.picks, length = picks, setup.slots // picks
+        self.pool = nn.ParameterDict(
+            {m: 0.02 * torch.randn(size, length, width) for m, width in setup.widths.items()}
+        )
+        self.key = nn.ParameterDict(
+            {m: 2 * torch.rand(size, width) - 1 for m, width in setup.feature_widths.items()}
+        )
+
+    def nearest(self, modality: Modality, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The cosines and the numbers (B, S) of the nearest keys."""
+        return (features @ F.normalize(self.key[modality], dim=1).T).topk(self.picks)
+
+    def prompts(self) -> dict[Modality, Tensor]:
+        return self._joined(torch.arange(self.picks))
+
+    def prompts_for(self, modality: Modality, features: Tensor) -> dict[Modality, Tensor]:
+        return self._joined(self.nearest(modality, features)[1])
+
+    def _joined(self, chosen: Tensor) -> dict[Modality, Tensor]:
+        def joined(pool: Tensor) -> Tensor:
+            # Plain indexing would add up its gradient in an order that varies between runs.
+            picked = pool.index_select(0, chosen.flatten().to(pool.device))
+            return picked.view(1, *chosen.shape[:-1], -1, pool.shape[-1])
+
+        return {"image": joined(self.pool["image"]), "text": joined(self.pool["text"])}
+
+
+class L2p(Method):
+    label = "L2P"
+    per_task = False
+
+    @dataclass(frozen=True)
+    class Options(Method.Options):
+        pool_size: Small = 10
+        picks: Small = 4
+        key_weight: Weight = 0.1
+
+    options: Options
+
+    def new_expert(self) -> Expert:
+        if self.setup.slots % self.options.picks or self.options.picks > self.options.pool_size:
+            raise BenchmarkError(
+                "--options.picks must divide --prompts.slots, and be at most --options.pool_size."
+            )
+        return PromptPool(self.setup, self.options.pool_size, self.options.picks)
+
+    def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
+        pool = self.experts[task]
+        assert isinstance(pool, PromptPool)
+        cosines = torch.stack([pool.nearest(m, rows)[0] for m, rows in features.items()])
+        return {"key": self.options.key_weight * (1 - cosines).sum(-1).mean()}

@@ -1,0 +1,18 @@
+"""Control: one low-rank prompt, trained through all tasks in turn."""
+
+from dataclasses import dataclass
+
+from benchmark.method import Expert, Method
+from benchmark.settings import Small
+from methods.lpi_m import LowRankPrompts
+
+
+class Sequential(Method):
+    per_task = False
+
+    @dataclass(frozen=True)
+    class Options(Method.Options):
+        rank: Small = 4
+
+    def new_expert(self) -> Expert:
+        return LowRankPrompts(self.setup, self.options.rank)

@@ -1,0 +1,123 @@
+"""Methods that live outside the package: files, importable names and a notebook's classes."""
+
+import shutil
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+import yaml
+
+from benchmark import api
+from benchmark.resolve import Layer, resolve
+from benchmark.runs.results import Results
+from tests.support import parts
+from tests.support.commands import call, refusal, results_of, rows, run
+from tests.support.parts import BACKBONES
+
+TUTORIAL = Path(__file__).parents[1] / "examples" / "fading_prompts.py"
+SOURCE = TUTORIAL.read_text(encoding="utf-8")
+
+
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_the_tutorials_method_runs(small, backbone):
+    assert len(SOURCE.splitlines()) <= 40
+    sizes = {"dataset.train_cap": 2, "dataset.test_cap": 1}
+    folder = run(small(backbone, TUTORIAL, **sizes, **{"options.sparsity": "1e-1"}))
+    assert rows(folder / "losses.csv")[-1]["loss"] == "sparsity"
+    assert float(rows(folder / "losses.csv")[-1]["value"]) == pytest.approx(0.055)
+    assert Results(folder).provenance.label == "Fading prompts"
+
+
+def test_a_file_a_name_and_a_saved_config_give_the_same_results(small):
+    Path("my method.py").write_text(SOURCE, encoding="utf-8-sig", newline="\r\n")
+    expected = results_of(run(small("siglip", "my method.py")))
+    sys.path.append(str(TUTORIAL.parents[1]))
+    for name in ("examples.fading_prompts", "examples.fading_prompts:FadingPrompts"):
+        assert results_of(run(small("siglip", name), name)) == expected
+    assert results_of(run({"config": "run/config.yaml", "device": "cpu"}, "again")) == expected
+
+
+def test_sweep_and_report_take_a_file_beside_the_sweep_file(small):
+    Path("idea").mkdir()
+    shutil.copy(TUTORIAL, "idea/lpi_p.py")
+    own = {"per_method": {"lpi_p.py": {"options": {"sparsity": 0.5}}}}
+    grid = {"grid": {"method": ["lpi_p", "lpi_p.py"]}}
+    Path("idea/sweep.yaml").write_text(yaml.safe_dump(small("siglip") | own | grid))
+    assert call("sweep", "idea/sweep.yaml", out="runs")[0] == 0
+    shutil.rmtree("idea")
+    assert call("report", "runs", out="report", baseline="lpi_p.py")[0] == 0
+    (table,) = Path("report/tables").glob("*t2i-results.csv")
+    assert [row["Method"] for row in rows(table)] == ["Fading prompts (sparsity 0.5)", "LPI-P"]
+
+
+def test_an_edit_to_the_file_or_to_what_it_imports_is_another_run(small):
+    Path("spread_of_mine.py").write_text("SPREAD = 0.02\n")
+    source = "from spread_of_mine import SPREAD\n" + SOURCE.replace("0.02", "SPREAD")
+    Path("mine.py").write_text(source)
+    run(flags := small("siglip", "mine.py"))
+    Path("mine.py").write_text(source.replace("0.1,", "0.2,"))
+    assert "method source changed" in refusal("run", **flags, out="run")
+    Path("mine.py").write_text(source)
+    Path("spread_of_mine.py").write_text("SPREAD = 0.5\n")
+    assert "changed after Python loaded it" in refusal("run", **flags, out="run")
+
+
+def test_a_notebooks_class_runs_and_an_edited_cell_is_another_run(small, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    exec(SOURCE.replace("0.02", "SPREAD") + "SPREAD = 0.02", vars(notebook))
+    settings = {name: value for name, value in small("siglip").items() if name != "method"}
+    runs = [api.run(notebook.FadingPrompts, **settings, seed=seed) for seed in (0, 1, 0)]
+    assert runs[0].folder == runs[2].folder
+    assert 0 <= runs[0].summary["test", "t2i"][1]["final"] <= 100
+    assert "Fading prompts" in api.report(*runs, out="report").read_text(encoding="utf-8")
+    assert [row["n"] for row in rows(next(Path("report/tables").glob("*-results.csv")))] == ["2"]
+    notebook.SPREAD = 0.5
+    assert api.run(notebook.FadingPrompts, **settings).folder != runs[0].folder
+
+
+def test_neither_a_run_nor_a_suite_chooses_code_to_load(small):
+    shutil.copy(TUTORIAL, "mine.py")
+    run(flags := small("owlvit", "mine.py"))
+    parts.build(flags).examples()[0].picture.open().save("0.png")
+    Path("mine.py").write_text("open('loaded', 'w').close()")
+    assert "Give it with --method" in refusal("predict", "run", image="0.png", text="dog")
+    assert call("predict", "run", image="0.png", text="dog", method=TUTORIAL)[0] == 0
+    Path("suite.yaml").write_text("backbone: owlvit\nmethod: mine.py")
+    assert "Unknown method" in refusal("run", suite="suite.yaml")
+    assert not Path("loaded").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import torch\n", "import troch\n", "No module named 'troch' (.*mine.py, line 5)"),
+        ("(Method):", "(Method)", "SyntaxError"),
+        ("(Method):", ":", "one subclass of Method, not 0"),
+        ("def new_expert", "def make_expert", "defines `new_expert`"),
+        ("    @dataclass(frozen=True)\n", "", "mark `Options`"),
+        ("sparsity: Weight =", "sparsity =", "a type and a default"),
+        ("Weight = 0.01", "Weight", "a type and a default"),
+        (".view(-1, 1, 1)", "[0]", "prompt has the shape (16, 48)"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(small, old, new, message):
+    Path("mine.py").write_text(SOURCE.replace(old, new))
+    error = refusal("run", **small("siglip", "mine.py"))
+    assert all(part in error for part in message.split(".*"))
+
+
+def test_options_are_typed_and_a_subclass_gets_its_own_label(small):
+    assert "sparsity cannot be" in refusal("run", method=TUTORIAL, **{"options.sparsity": "-1"})
+    assert "no method file" in refusal("run", method="absent.py")
+    Path("mine.py").write_text("from methods.lpi_p import LpiP\nclass Mine(LpiP): pass")
+    assert parts.build(small("siglip", "mine.py")).method.label == "Mine"
+    assert (
+        resolve({"method": "mine.py"}, Layer({"options": {"rank": 2}}, "", Path())).options["rank"]
+        == 2
+    )
