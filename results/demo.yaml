@@ -1,6 +1,4 @@
-# The runs behind results/tables and figures. On two cores each takes about 2.5 minutes.
-#   python -m benchmark sweep results/demo.yaml --out results/runs/published
-#   python -m benchmark report results/runs/published --out results/runs/report
+# The three-task runs behind results/tables and figures. `make results` runs them and reports.
 grid:
-  - {suite: demo, method: [zero_shot, s_prompts, maple, lpi_m, lpi_p], seed: [0, 1, 2]}
-  - {suite: demo-retrieval, method: [zero_shot, lpi_p], seed: [0, 1, 2]}
+  - {suite: [demo, demo-retrieval], method: [zero_shot, s_prompts, maple, lpi_m, lpi_p], seed: [0, 1, 2]}
+  - {suite: demo, method: lpi_p, prompts.depth: [2, 4, 12]}
