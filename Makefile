@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
 
-.PHONY: demo test
+.PHONY: demo test results
 
 demo: .venv/.installed
 	$(VENV) -m benchmark run --method zero_shot
@@ -9,6 +9,15 @@ demo: .venv/.installed
 
 test: .venv/.installed
 	$(VENV) -m tox
+
+# Hours on a CPU. It replaces the committed tables and figures.
+results: .venv/.installed
+	$(VENV) -m benchmark sweep results/grid.yaml --out results/runs/published
+	rm -rf results/runs/published-report
+	$(VENV) -m benchmark report results/runs/published --out results/runs/published-report
+	rm -rf results/tables figures
+	cp -r results/runs/published-report/tables results/tables
+	cp -r results/runs/published-report/figures figures
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,13 +4,13 @@ They are swapped in at the level of `torch.nn.functional`, because open_clip and
 their attention weights to `linear` without calling a module.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 
@@ -72,8 +72,10 @@ class _FrozenLinear(torch.autograd.Function):
 class FastKernels(TorchFunctionMode):
     """Each replacement returns None for a call that it does not improve."""
 
-    def __init__(self) -> None:
+    def __init__(self, fixed: Container[int]) -> None:
+        """`fixed` holds the `id` of each weight that never changes."""
         super().__init__()
+        self._fixed = fixed
         self._packed: dict[tuple[int, torch.Size], _PackedWeight] = {}
         self._replacements: dict[object, Callable[..., Tensor | None]] = {
             F.linear: self._linear,
@@ -91,7 +93,7 @@ class FastKernels(TorchFunctionMode):
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
         whole = weight if weight._base is None else weight._base  # open_clip passes thirds of one.
-        if not isinstance(whole, nn.Parameter) or whole.requires_grad:
+        if id(whole) not in self._fixed:
             return None
         packed = self._packed.setdefault((weight.data_ptr(), weight.shape), _PackedWeight(weight))
         result: Tensor = _FrozenLinear.apply(x.to(weight.dtype), packed, bias)

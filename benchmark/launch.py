@@ -41,6 +41,7 @@ class Launch:
         self.runtime = Runtime(settings.device, settings.precision, settings.workers)
         self.settings = msgspec.structs.replace(settings, precision=self.runtime.precision)
         self.cache, method = Cache(settings.cache), method_class(settings.method)
+        self.method_class = method
         self.dataset = load_dataset(self.settings, self.cache, for_training=method.trains)
         self.dataset.require_sound(for_training=method.trains)
         self.files = catalog.backbone_class(settings.backbone).locate(self.settings)
@@ -59,7 +60,7 @@ class Launch:
         with progress.bar("Loading the backbone", None):
             backbone = catalog.backbone_class(settings.backbone)(settings, self.files, self.runtime)
         return Runner(
-            method := build_method(settings, backbone, self.dataset.all_tasks),
+            method := build_method(self.method_class, settings, backbone, self.dataset.all_tasks),
             build_routers(settings, method),
             TRACKS[settings.track](backbone),
             self.dataset,
@@ -75,7 +76,10 @@ class Launch:
             progress.note("This run is already finished.")
             folder.restore_tables()
             return Results(folder.path)
-        trained, provenance = self._trained_run(), self._provenance(self._sample_expert())
+        trained, provenance = self._trained_run(stored), self._provenance(self._sample_expert())
+        if trained:
+            provenance.weights_from = str(trained.folder.absolute())
+            provenance.environments[:0] = trained.provenance.environments
         self.runner.timing.add("setup", 1, time.perf_counter() - self.started)
         with folder.locked():
             if stored := folder.stored():
@@ -91,10 +95,13 @@ class Launch:
                 ) from error
         return Results(folder.path)
 
-    def _trained_run(self) -> Results | None:
+    def _trained_run(self, stored: Provenance | None) -> Results | None:
+        """A run that has begun goes on as it began: by training, or with another's weights."""
         settings, folder = self.settings, self.folder
-        if settings.trained:
-            return reuse.named_run(Path(settings.trained), folder.identity)
+        if stored and not stored.weights_from:
+            return None
+        if named := settings.trained or (stored.weights_from if stored else None):
+            return reuse.named_run(Path(named), folder.identity)
         return None if settings.out else reuse.sibling_run(folder.path, folder.identity)
 
     def _sample_expert(self) -> Expert | None:
@@ -148,9 +155,10 @@ def weights_digest(files: Sequence[Path], cache: Cache) -> str:
     return digest([cache.file_digest(path) for path in files])
 
 
-def build_method(settings: Settings, backbone: Backbone, tasks: Sequence[str]) -> Method:
-    kind = method_class(settings.method)
-    if settings.train.all_tasks and kind.per_task:
+def build_method(
+    kind: type[Method], settings: Settings, backbone: Backbone, tasks: Sequence[str]
+) -> Method:
+    if settings.train.all_tasks and kind.trains and kind.per_task:
         raise BenchmarkError(f"--train.all_tasks needs one expert; {kind.label} has one a task.")
     setup = Setup(
         widths={modality: tower.width for modality, tower in backbone.towers.items()},
@@ -161,10 +169,9 @@ def build_method(settings: Settings, backbone: Backbone, tasks: Sequence[str]) -
         feature_widths={m: backbone.feature_widths[m] for m in TRACKS[settings.track].directions},
         projections={name: (w.shape[1], w.shape[0]) for name, w in backbone.projections.items()},
     )
-    method: Method = kind(msgspec.convert(settings.options, kind.Options), setup)
-    return method
+    return kind(msgspec.convert(settings.options, kind.Options), setup)
 
 
 def build_routers(settings: Settings, method: Method) -> dict[Modality, Router]:
-    modalities = TRACKS[settings.track].directions if method.per_task else {}
+    modalities = TRACKS[settings.track].directions if method.trains and method.per_task else {}
     return {m: catalog.router_class(settings.router)(m, settings.seed) for m in modalities}

@@ -1,6 +1,5 @@
 """A method's code, built in or outside: finding it, loading it, and telling when it has changed."""
 
-import ast
 import dataclasses
 import importlib.util
 import inspect
@@ -10,8 +9,7 @@ import pickle
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,9 +19,10 @@ from msgspec import Meta
 
 from benchmark import catalog
 from benchmark.errors import BenchmarkError
-from benchmark.storage import digest, file_digest, source_digest
+from benchmark.source_files import source_files
+from benchmark.storage import digest, source_digest
 
-_first_seen: dict[str, str] = {}  # the digest of each module's file
+_versions: dict[type, str] = {}  # the digest of each class's files when it was loaded
 
 
 def _is_file(method: str) -> bool:
@@ -35,7 +34,10 @@ def locate(name: str, folder: Path) -> str:
     if _is_file(name):
         if not (path := (folder / os.path.expanduser(name)).absolute()).is_file():
             raise BenchmarkError(f"There is no method file {path}.")
-        return os.path.normpath(path)
+        same = (known for known, file in catalog.entries("method").items() if path.samefile(file))
+        return next(same, os.path.normpath(path))
+    if name.startswith("methods."):
+        name = name.removeprefix("methods.").partition(":")[0].partition(".")[0]
     try:
         return catalog.find("method", name).stem
     except BenchmarkError:
@@ -55,7 +57,8 @@ def method_class(method: str) -> Any:
 
     try:
         if _is_file(method):
-            found = _module_from(Path(method), Path(method).read_bytes())
+            sources = frozenset(_sources(Path(method), None))
+            found = _module_from(Path(method), sources, source_digest(sources))
         else:
             built_in = method in catalog.entries("method")
             found = pkgutil.resolve_name(f"methods.{method}" if built_in else method)
@@ -65,6 +68,12 @@ def method_class(method: str) -> Any:
     if not (inspect.isclass(kind) and issubclass(kind, Method)) or inspect.isabstract(kind):
         raise BenchmarkError(f"{method} must be a subclass of Method that defines `new_expert`.")
     _require_plain_options(kind.Options, method)
+    if file := getattr(module := sys.modules[kind.__module__], "__file__", None):
+        version = source_digest(_sources(Path(file), module.__package__))
+        if _versions.setdefault(kind, version) != version:
+            raise BenchmarkError(
+                f"The code of {method} changed after it was loaded. Restart Python."
+            )
     return kind
 
 
@@ -78,14 +87,28 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-@cache
-def _module_from(path: Path, source: bytes) -> ModuleType:
-    """Cached by content, so that a notebook which edits the file gets the new code."""
-    module = ModuleType(f"_method_{digest(str(path), source)[:16]}")
+def _sources(path: Path, package: str | None) -> set[Path]:
+    """A file, and what it imports from `methods` and from its own package, or else its folder."""
+    roots = {}
+    if package:
+        roots = {package.partition(".")[0]: path.parents[package.count(".") + 1]}
+    elif not path.parent.name.endswith("-packages"):
+        roots = {entry.stem: path.parent for entry in path.parent.iterdir()}
+    roots.pop("benchmark", None)
+    return source_files(path, roots | {"methods": catalog.PACKAGE.parent})
+
+
+@lru_cache(maxsize=1)
+def _module_from(path: Path, sources: frozenset[Path], version: str) -> ModuleType:
+    """Like a script, it imports the files beside it: not an older copy, nor another method's."""
+    beside = (file.relative_to(path.parent) for file in sources if file.is_relative_to(path.parent))
+    names = {Path(file.parts[0]).stem for file in beside} - sys.stdlib_module_names - {"methods"}
+    for name in [name for name in sys.modules if name.partition(".")[0] in names]:
+        del sys.modules[name]
+    sys.path[:] = dict.fromkeys([str(path.parent), *sys.path])
+    module = ModuleType(f"_method_{version[:16]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
-    if str(path.parent) not in sys.path:  # Like a script, it may import the files beside it.
-        sys.path.append(str(path.parent))
-    exec(compile(source, path, "exec"), vars(module))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 
@@ -104,13 +127,14 @@ def _require_plain_options(options: type, method: str) -> None:
 
 
 def method_digest(kind: type) -> str:
-    if not hasattr(sys.modules[kind.__module__], "__file__"):
-        return _notebook_digest(kind)
-    files = source_files(kind)
-    for module, path in files.items():
-        if _first_seen.setdefault(module, now := file_digest(path)) != now:
-            raise BenchmarkError(f"{path} changed after Python loaded it. Restart Python.")
-    return source_digest(files.values())
+    """Of the code as `method_class` loaded it."""
+    return _versions.get(kind) or _notebook_digest(kind)
+
+
+def built_in_parent(kind: type) -> str | None:
+    """The nearest built-in method that this one is or extends."""
+    modules = (parent.__module__.partition(".") for parent in kind.__mro__)
+    return next((name for package, _, name in modules if package == "methods"), None)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -127,29 +151,3 @@ def _notebook_digest(kind: type) -> str:
     except (TypeError, pickle.PicklingError) as error:
         raise BenchmarkError(f"Put {kind.__name__} in a file, since Python {error}.") from error
     return digest(pickled.getvalue())
-
-
-def source_files(kind: type) -> dict[str, Path]:
-    """The class's file, and what that imports from `methods`, its own package or its folder."""
-    pending, found = [sys.modules[kind.__module__]], {}
-    folder = Path(str(pending[0].__file__)).parent
-    own = {"methods", kind.__module__.partition(".")[0]}
-    if not folder.name.endswith("-packages"):
-        own |= {module.name for module in pkgutil.iter_modules([str(folder)])} - {"benchmark"}
-    while pending:
-        module = pending.pop()
-        if str(getattr(module, "__file__", "")).endswith(".py") and module.__name__ not in found:
-            found[module.__name__] = Path(str(module.__file__))
-            names = (name for name in _imports(module) if name.partition(".")[0] in own)
-            pending += [sys.modules[name] for name in names if name in sys.modules]
-    return found
-
-
-def _imports(module: ModuleType) -> Iterator[str]:
-    for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            relative = "." * node.level + (node.module or "")
-            yield (base := importlib.util.resolve_name(relative, module.__package__))
-            yield from (f"{base}.{alias.name}" for alias in node.names)

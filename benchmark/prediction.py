@@ -18,7 +18,7 @@ from benchmark.data.selection import clean_caption
 from benchmark.encoding import encode_all
 from benchmark.errors import BenchmarkError
 from benchmark.launch import build_method, build_routers, weights_digest
-from benchmark.method_source import method_digest
+from benchmark.method_source import method_class, method_digest
 from benchmark.resolve import Layer, resolve
 from benchmark.runs.learned import load_task
 from benchmark.runs.results import CONFIG, Results
@@ -50,10 +50,10 @@ class Predictor:
             raise BenchmarkError(f"{folder} holds no learned task to predict with.")
         self.tasks, stored = results.tasks, Layer.read(folder / CONFIG)
         # The run's own suite file may be gone, and its config overrides any other suite's settings.
-        stored = stored._replace(content={**stored.content, "suite": "demo", "precision": "auto"})
-        self.settings = settings = resolve(
-            {"dataset.related": []} | _with_method(flags, results), stored
-        )
+        flags = _with_method(flags, results)
+        fresh = {"suite": "demo", "precision": "auto", "method": flags["method"]}
+        stored = stored._replace(content={**stored.content, **fresh})
+        self.settings = settings = resolve({"dataset.related": []} | flags, stored)
         self.cache, backbone_class = (
             Cache(settings.cache),
             catalog.backbone_class(settings.backbone),
@@ -65,7 +65,9 @@ class Predictor:
             settings, files, Runtime(settings.device, settings.precision)
         )
         self.track = TRACKS[settings.track](self.backbone)
-        self.method = build_method(settings, self.backbone, self.tasks)
+        self.method = build_method(
+            method_class(settings.method), settings, self.backbone, self.tasks
+        )
         if method_digest(type(self.method)) != results.provenance.identity["digest.method source"]:
             progress.note(f"The method's code has changed since it wrote {folder}.")
         self.routers = build_routers(settings, self.method)

@@ -58,15 +58,19 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
     chosen["track"] = backbone.content["track"]
 
     known, layers = dict(FIELDS), [backbone, suite, recipe, *users]
+    applying = set(chosen.items())
     if with_method:
         method = method_source.method_class(chosen["method"])
         known |= schema.fields(method.Options, "options.")
+        # A subclass needs its parent's settings, such as the learning rate.
+        if parent := method_source.built_in_parent(method):
+            applying.add(("method", parent))
         layers.insert(0, Layer(method.defaults, chosen["method"], Path()))
     flat: dict[str, Any] = {}
     for layer in layers:
         # Backbones and recipes offer options to whichever method has them.
         optional = not with_method or layer is backbone or layer is recipe
-        for name, value in _flatten(layer, chosen):
+        for name, value in _flatten(layer, applying):
             if name in known:
                 flat[name] = schema.convert(name, value, known[name].kind, layer.where)
                 if name in _PATHS and flat[name]:
@@ -84,15 +88,17 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
             method.Options(**schema.nest(given).get("options", {}))
         )
         router = catalog.find("router", flat.pop("router")).stem if "router" in flat else None
-        if router and method.per_task:  # Otherwise runs that differ in it alone are one run.
+        if (
+            router and method.trains and method.per_task
+        ):  # Otherwise runs that differ in it alone are one run.
             flat["router"] = router
     return flat | chosen
 
 
 def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
-    """A run's saved config overrides all that another suite, backbone or recipe would set."""
+    """A saved config overrides all that another method, suite, backbone or recipe would set."""
     for layer in (layer for layer in files if layer.content.keys() >= _SECTIONS):
-        for key in ("suite", "backbone", "recipe"):
+        for key in filter(chosen.get, ("method", "suite", "backbone", "recipe")):
             if Path(saved := _last([layer], key)[0] or chosen[key]).stem != Path(chosen[key]).stem:
                 raise BenchmarkError(
                     f"{layer.where} holds every setting of the {key} {saved}, so --{key} "
@@ -118,21 +124,21 @@ def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
     return path.stem, Layer.read(path)
 
 
-def _flatten(layer: Layer, chosen: dict[str, str]) -> Iterator[tuple[str, Any]]:
+def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str, Any]]:
     """Dotted names and values. `per_method: {NAME: ...}` and its like apply last, if chosen."""
     conditional, where = [], layer.where
     for key, value in _items(layer.content, "A section", where):
         if key in ("per_method", "per_backbone", "per_track"):
             kind = key.removeprefix("per_")
             for name, section in _items(value, key, where, as_key=str):
-                if _condition(kind, name, layer) == chosen[kind]:
+                if (kind, _condition(kind, name, layer)) in applying:
                     conditional.append(section)
         elif key in _SECTIONS:
             yield from ((f"{key}.{name}", leaf) for name, leaf in _items(value, key, where))
         else:
             yield key, value
     for section in conditional:
-        yield from _flatten(layer._replace(content=section), chosen)
+        yield from _flatten(layer._replace(content=section), applying)
 
 
 def _condition(kind: str, name: str, layer: Layer) -> str:

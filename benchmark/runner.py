@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmark import progress
 from benchmark.data.dataset import Dataset
@@ -73,7 +74,8 @@ class Runner:
                     count = sum(parameter.numel() for parameter in expert.parameters())
                     provenance.trained_parameters[task] = count
                 if self.method.trains:
-                    self._fit_keys(stage, expert)
+                    for modality, keys in self._fit_keys(stage).items():
+                        self.routers[modality].keys.append(keys)
                     save_task(self.folder.path, stage, expert, self.routers)
                 self._evaluate(stage)
                 advance(self._work(stage, training=False))
@@ -140,6 +142,9 @@ class Runner:
             self.memo = Memo(before["memo"])
             for modality, router in self.routers.items():
                 router.sums = before["sums"][modality]
+        else:  # The working state is gone, but the routers' sums can be taken again.
+            for earlier in range(stage):
+                self._fit_keys(earlier)
         if latest := during or before:
             self.losses = latest["losses"]
             for phase, (items, seconds) in latest["timing"].items():
@@ -187,11 +192,13 @@ class Runner:
         expert.zero_grad()
         expert.eval().requires_grad_(False)
 
-    def _fit_keys(self, stage: int, expert: Expert | None) -> None:
+    def _fit_keys(self, stage: int) -> dict[Modality, Tensor]:
+        keys, expert = {}, self.method.expert(self.dataset.tasks[stage])
         for modality, router in self.routers.items():
             distinct = list({item_of(e, modality)[0]: e for e in self._examples(stage)}.values())
             with self.timing.measure("keys", len(distinct)):
-                router.keys.append(router.fit(self.features.of(TRAIN, modality, distinct), expert))
+                keys[modality] = router.fit(self.features.of(TRAIN, modality, distinct), expert)
+        return keys
 
     def _evaluate(self, stage: int) -> None:
         experts = [self.method.expert(task) for task in self.dataset.tasks[: stage + 1]]

@@ -1,7 +1,7 @@
 """The device and precision that a run computes with."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
@@ -28,11 +28,12 @@ class Runtime:
         self.precision = self._fastest_precision() if precision == "auto" else precision
         self.dtype = DTYPES[self.precision]
         self.workers = workers or (min(12, os.cpu_count() or 1) if self.on_gpu else 1)
+        self._fixed: set[int] = set()
         self._kernels: AbstractContextManager[object] = nullcontext()
         if self.on_gpu:
             torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32
         elif cpu_kernels.available(self.dtype):
-            self._kernels = cpu_kernels.FastKernels()
+            self._kernels = cpu_kernels.FastKernels(self._fixed)
 
     def _fastest_precision(self) -> str:
         if self.on_gpu:
@@ -52,6 +53,10 @@ class Runtime:
                 if isinstance(part, nn.Linear | nn.Conv2d) or "in_proj_weight" in own:
                     for parameter in own.values():
                         parameter.data = parameter.data.to(self.dtype)
+
+    def never_changing(self, weights: Iterable[Tensor]) -> None:
+        """Allow the kernels to keep these in a faster layout."""
+        self._fixed.update(map(id, weights))
 
     @contextmanager
     def mixed(self) -> Iterator[None]:

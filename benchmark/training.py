@@ -122,17 +122,18 @@ class Trainer:
         recorded: Losses = {}
 
         def backward(losses: Losses, weight: float = self.settings.train.loss_weight) -> None:
-            total: Tensor = weight * torch.stack(list(losses.values())).sum()
-            if not total.requires_grad:
-                raise BenchmarkError(
-                    f"The loss {', '.join(losses)} does not depend on the expert's parameters. "
-                    "Is what the method returns detached from them?"
-                )
-            torch.autograd.backward(self.scaler.scale(total))
+            total: Tensor = weight * torch.stack(self.runtime.upload(list(losses.values()))).sum()
+            if total.requires_grad:  # An extra loss may be constant, as on the first task.
+                torch.autograd.backward(self.scaler.scale(total))
             for name, loss in losses.items():
-                recorded[name] = recorded.get(name, 0) + weight * loss.detach()
+                recorded[name] = recorded.get(name, 0) + weight * self.runtime.upload(loss.detach())
 
         self.track.accumulate(batch, self.expert, self._most, backward)
+        if all(parameter.grad is None for parameter in self.parameters):
+            raise BenchmarkError(
+                "The track's loss does not depend on the expert's parameters. "
+                "Is what the expert hands the towers detached from them?"
+            )
         if extra := self.extra_losses(batch.features):
             backward(extra, weight=1.0)
         return recorded

@@ -6,7 +6,6 @@ from benchmark.method import Method
 class ZeroShot(Method):
     label = "zero-shot"
     trains = False
-    per_task = False
 
     def new_expert(self) -> None:
         return None

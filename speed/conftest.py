@@ -41,7 +41,8 @@ def product_speed(precision, tuned=True):
     runtime = Runtime("auto", precision)
     rows, inner, columns = (n * (4 if runtime.on_gpu else 1) for n in _SHAPE)
     x, weight = (torch.randn(n, inner).to(runtime.device, runtime.dtype) for n in (rows, columns))
-    weight, seconds = torch.nn.Parameter(weight, requires_grad=False), []
+    runtime.never_changing([weight])
+    seconds = []
     with runtime.mixed() if tuned else torch.no_grad():
         for _ in range(20):
             start = time.perf_counter()

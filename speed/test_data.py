@@ -34,7 +34,7 @@ _COMMANDS = {
     "list": "list",
     "inspect": "data inspect",
     "run": "run --method zero_shot --suite tiny --out {}",
-    "sweep": "sweep results/demo.yaml --dry-run",
+    "sweep": "sweep results/grid.yaml --dry-run",
     "paper": "paper --dry-run",
     "check": f"check {_RUN} --against {_RUN}",
     "verify-method": "verify-method lpi_p",

@@ -142,7 +142,7 @@ def test_deformable_convolution(measure, kind, side):
         for n in (256, 18, 9)
     ]
     kernel = torch.randn(256, 256, 3, 3, device=runtime.device)
-    matrix = torch.nn.Parameter(kernel.flatten(1).to(runtime.dtype), requires_grad=False)
+    runtime.never_changing([matrix := kernel.flatten(1).to(runtime.dtype, copy=True)])
     sampling = runtime.upload(Sampling.of_map(side, side, stride=1))
 
     def forward():

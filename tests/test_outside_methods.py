@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 import yaml
 
-from benchmark import api
+from benchmark import api, catalog
 from benchmark.resolve import Layer, resolve
 from benchmark.runs.results import Results
 from tests.support import parts
@@ -65,7 +65,41 @@ def test_an_edit_to_the_file_or_to_what_it_imports_is_another_run(small):
     assert "method source changed" in refusal("run", **flags, out="run")
     Path("mine.py").write_text(source)
     Path("spread_of_mine.py").write_text("SPREAD = 0.5\n")
-    assert "changed after Python loaded it" in refusal("run", **flags, out="run")
+    assert "method source changed" in refusal("run", **flags, out="run")
+    assert call("report", "run", run(flags, "edited"), out="report")[0] == 0
+    table = rows(next(Path("report/tables").glob("*-results.csv")))
+    assert ["method source" in row["Method"] for row in table] == [True, True]
+
+
+def test_each_method_file_imports_the_helper_beside_it(small):
+    for name, spread in (("v1", 0), ("v2", 1)):
+        Path(name).mkdir()
+        Path(name, "spread_of_mine.py").write_text(f"SPREAD = {spread}\n")
+        lazy = "from spread_of_mine import SPREAD\n        super()"
+        Path(name, "idea.py").write_text(SOURCE.replace("0.02", "SPREAD").replace("super()", lazy))
+    started = [parts.build(small("siglip", f"v{n}/idea.py")).begin().text.any() for n in (1, 2, 1)]
+    assert started == [False, True, False]
+
+
+def test_a_built_in_method_keeps_its_settings_under_any_name_and_in_a_subclass():
+    Path("mine.py").write_text("from methods.maple import Maple\nclass Mine(Maple): pass")
+    for name in (str(catalog.find("method", "maple")), "methods.maple:Maple", "mine.py"):
+        assert resolve({"method": name}).train.rate == 0.003
+
+
+def test_a_saved_config_takes_no_other_method(small):
+    run(small("siglip", "sequential"))
+    assert "only the name" in refusal("run", config="run/config.yaml", method="joint")
+
+
+def test_an_adapter_that_keeps_training_is_evaluated_as_it_stands(small):
+    Path("mine.py").write_text(
+        "import torch\nfrom methods.lora import Lora\nclass Mine(Lora):\n    per_task = False\n"
+        "    def extra_losses(self, task, features): return {'nothing': torch.zeros(())}"
+    )
+    results = Results(run(small("owlvit", "mine.py")))
+    before, after = (results.outcome(stage, "test", "box", "score") for stage in (0, 1))
+    assert abs(after[: len(before)] - before).max() > 1e-3
 
 
 def test_a_notebooks_class_runs_and_an_edited_cell_is_another_run(small, monkeypatch):

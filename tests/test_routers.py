@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -106,7 +107,10 @@ def test_sums_and_shared_weights_survive_an_interruption(small, method, router, 
         evaluate = Runner._evaluate
         patched.setattr(Runner, "_evaluate", stop_at_the_last_task)
         assert call("run", **flags, out="run")[0] == 130
+    shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("resume"))
     assert results_of(run(flags)) == whole
+    last = "outcomes/stage-02.npz"
+    assert results_of(run(flags, "bare"))[last] == whole[last]
 
 
 def test_the_oracle_is_always_right_and_is_marked(small):

@@ -51,6 +51,7 @@ class Backbone(ABC):
         self.runtime = runtime
         self.load(files)
         self.model.requires_grad_(False).eval().to(runtime.device)
+        runtime.never_changing(self.model.parameters())
         self.towers: dict[Modality, Tower] = {"image": self.image, "text": self.text}
         self.layers = min(self.image.layers, self.text.layers)
         self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
@@ -106,8 +107,11 @@ class Backbone(ABC):
                 )
         if any(layer >= len(prompts.get(m, ())) for layer in expert.fused_layers for m in OTHER):
             raise BenchmarkError("A fused layer needs a prompt in both towers.")
-        if not list(expert.parameters()):
-            raise BenchmarkError("The method's expert has no nn.Parameter to train.")
+        if {parameter.requires_grad for parameter in expert.parameters()} != {True}:
+            raise BenchmarkError(
+                "An expert needs parameters, and all of them are trained. "
+                "Hold a fixed tensor with `register_buffer`."
+            )
         if (depth := max(map(len, prompts.values()), default=0)) > self.layers:
             raise BenchmarkError(
                 f"{self.label} has {self.layers} layers, fewer than --prompts.depth {depth}."

@@ -20,8 +20,10 @@ _BARS = "Bars are one standard deviation over runs."
 _LINES = [
     {"color": colour, "marker": marker, "linestyle": dashes}
     for colour, marker, dashes in zip(
-        ("#555555", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9", "#000000"),
-        "xs^Dov*P",
+        itertools.cycle(
+            ("#555555", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9")
+        ),
+        "xs^Dov*P<>phXd",
         itertools.cycle((":", "--", "-.", (0, (4, 1, 1, 1, 1, 1)), "-")),
     )
 ]
@@ -51,7 +53,10 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
     yield _over_stages(comparison, key)
     yield _heat_maps(comparison, key)
     for variant in comparison.main:
-        if len(depths := comparison.along(variant.method, _DEPTH)) > 1:
+        if (
+            variant is comparison.of(variant.method)
+            and len(depths := comparison.along(variant.method, _DEPTH)) > 1
+        ):
             yield _depth(variant, dict(sorted(depths.items())), key)
     if not comparison.about.imported and (
         routed := [v for v in comparison.main if v.runs[0].last(key, "route") is not None]

@@ -15,6 +15,7 @@ from benchmark.storage import digest
 ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
 
 _TRAINING_DATA = "digest.train data"
+_SOURCE = "digest.method source"
 _REPEATS = ("seed", "order", "task order")
 # Beside the test data and the tasks, these decide what a score means.
 _CONDITIONS = (
@@ -39,6 +40,11 @@ class Variant:
         return str(self.runs[0].identity["method"])
 
     @property
+    def source(self) -> str | None:
+        """The digest of the method's code. Each version is a method of its own."""
+        return self.runs[0].identity.get(_SOURCE)
+
+    @property
     def label(self) -> str:
         settings = (self.unusual | self.changes).items()
         shown = ", ".join(f"{n.rpartition('.')[2]} {str(value)[:10]}" for n, value in settings)
@@ -61,7 +67,7 @@ class Comparison:
         self.keys = [key for key in self.keys if all(key in run.summary for run in runs)]
         by_method = defaultdict(list)
         for run in runs:
-            by_method[run.identity["method"]].append(run)
+            by_method[run.identity["method"], run.identity.get(_SOURCE)].append(run)
         self.variants = [variant for own in by_method.values() for variant in _variants(own)]
         self.variants.sort(key=lambda variant: (variant.learns, _size_rank(variant.method)))
         self.main = [variant for variant in self.variants if not variant.changes]
@@ -69,7 +75,13 @@ class Comparison:
         for variant in learners:
             own = {n: variant.runs[0].identity[n] for n in variant.runs[0].provenance.customised}
             others = [other.runs[0].identity for other in learners]
-            variant.unusual = {n: v for n, v in own.items() if any(o.get(n) != v for o in others)}
+            variant.unusual = {
+                n: v for n, v in own.items() if n == "router" or any(o.get(n) != v for o in others)
+            }
+        versions = Counter(method for method, _ in by_method)
+        for variant in self.variants:
+            if versions[variant.method] > 1:
+                variant.unusual[_SOURCE] = variant.source
         self.name = f"{self.about.suite}-{self.about.backbone}-{self.about.recipe}"
 
     @property
@@ -85,6 +97,7 @@ class Comparison:
     def along(self, method: str, setting: str) -> dict[Any, Variant]:
         """A method's variants that differ in one setting only, by its value."""
         own = [v for v in self.variants if v.method == method and v.changes.keys() <= {setting}]
+        own = [variant for variant in own if variant.source == own[0].source]
         return {variant.runs[0].identity.get(setting): variant for variant in own}
 
 

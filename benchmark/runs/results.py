@@ -35,6 +35,7 @@ class Provenance(msgspec.Struct, kw_only=True):
     tasks: list[str]
     stages_done: int = 0
     imported: bool = False  # from recall alone, so without queries or outcomes
+    weights_from: str | None = None  # the run that trained them, if it was another
     trained_parameters: dict[str, int] = {}
     left_out: dict[str, int] = {}
     texts_cut: dict[str, int] = {}

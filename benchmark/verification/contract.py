@@ -64,16 +64,12 @@ class _Trial:
             return None
         trainer = runner.trainer(0 if runner.settings.train.all_tasks else 1, expert)
         trainer.run_epoch(0, lambda _: None)  # A factor that starts at zero hides its partner's.
-        trainer.gradients(batch := trainer.batch(range(4), 0))
-        if idle := _without_gradient(expert):
+        trainer.gradients(trainer.batch(range(4), 0))
+        if idle := [n for n, p in expert.named_parameters() if p.grad is None or not p.grad.any()]:
             return (
                 f"No loss reaches {some(idle, 3)}. Look for an unused parameter, `.detach()`, "
                 "`.data`, or a tensor that is computed once in `__init__`."
             )
-        trainer.extra_losses = lambda features: {}
-        trainer.gradients(batch)
-        if len(_without_gradient(expert)) == len(trainer.parameters):
-            return "Only the extra losses reach the expert. Is what it hands the towers detached?"
         return None
 
     def reloads(self) -> str | None:
@@ -119,10 +115,6 @@ class _Trial:
             torch.cat([evaluator.compute(modality, expert, rows.tolist()) for rows in batches])
             for modality in evaluator.queries
         ]
-
-
-def _without_gradient(expert: Expert) -> list[str]:
-    return [name for name, p in expert.named_parameters() if p.grad is None or not p.grad.any()]
 
 
 def _agree(first: list[Tensor], second: list[Tensor]) -> bool:

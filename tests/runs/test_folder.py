@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from benchmark import catalog, method_source
-from benchmark.storage import exclusively
+from benchmark.storage import exclusively, source_digest
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 
@@ -96,8 +96,8 @@ def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatc
     elif change == "annotations":
         formats.table(root, formats.table_rows()[1:])
     elif change == "source":
-        sources = method_source.source_files(method_source.method_class("lpi_p"))
-        assert {path.name for path in sources.values()} == {"lpi_p.py", "lpi_m.py"}
+        sources = source_digest(catalog.find("method", name) for name in ("lpi_p", "lpi_m"))
+        assert method_source.method_digest(method_source.method_class("lpi_p")) == sources
         monkeypatch.setattr("benchmark.launch.method_digest", lambda _: "edited")
     else:
         flags |= {"precision": "bf16"} if change == "precision" else {"options.rank": 2}

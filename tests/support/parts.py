@@ -10,6 +10,7 @@ from benchmark.data.dataset import load_dataset
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
 from benchmark.launch import build_method
+from benchmark.method_source import method_class
 from benchmark.resolve import resolve
 from benchmark.runtime import Runtime
 from benchmark.storage import Cache
@@ -73,7 +74,11 @@ def build(flags):
     dataset = load_dataset(settings, Cache(settings.cache), for_training=True)
     track = TRACKS[settings.track](backbone)
     return Parts(
-        settings, backbone, track, dataset, build_method(settings, backbone, dataset.all_tasks)
+        settings,
+        backbone,
+        track,
+        dataset,
+        build_method(method_class(settings.method), settings, backbone, dataset.all_tasks),
     )
 
 
