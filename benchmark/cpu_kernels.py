@@ -77,17 +77,12 @@ class FastKernels(TorchFunctionMode):
         super().__init__()
         self._fixed = fixed
         self._packed: dict[tuple[int, torch.Size], _PackedWeight] = {}
-        self._replacements: dict[object, Callable[..., Tensor | None]] = {
-            F.linear: self._linear,
-            F.scaled_dot_product_attention: _attention,
-            F.gelu: _gelu,
-        }
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        replacement = self._replacements.get(func)
+        replacement = self._linear if func is F.linear else _REPLACEMENTS.get(func)
         result = replacement(*args, **kwargs) if replacement else None
         return func(*args, **kwargs) if result is None else result
 
@@ -124,3 +119,9 @@ def _attention(
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor | None:
     """The exact form is the faster one here, and within 5e-4 of the tanh form."""
     return F.gelu(x) if x.dtype == torch.bfloat16 else None
+
+
+_REPLACEMENTS: dict[object, Callable[..., Tensor | None]] = {
+    F.scaled_dot_product_attention: _attention,
+    F.gelu: _gelu,
+}

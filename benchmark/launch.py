@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import get_type_hints
 
 import msgspec
 import torch
@@ -169,7 +170,10 @@ def build_method(
         feature_widths={m: backbone.feature_widths[m] for m in TRACKS[settings.track].directions},
         projections={name: (w.shape[1], w.shape[0]) for name, w in backbone.projections.items()},
     )
-    return kind(msgspec.convert(settings.options, kind.Options), setup)
+    # One by one, since msgspec leaves a cache on a class, which would change a notebook's digest.
+    types = get_type_hints(kind.Options)
+    options = {name: msgspec.convert(v, types[name]) for name, v in settings.options.items()}
+    return kind(kind.Options(**options), setup)
 
 
 def build_routers(settings: Settings, method: Method) -> dict[Modality, Router]:

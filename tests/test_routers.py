@@ -109,8 +109,7 @@ def test_sums_and_shared_weights_survive_an_interruption(small, method, router, 
         assert call("run", **flags, out="run")[0] == 130
     shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("resume"))
     assert results_of(run(flags)) == whole
-    last = "outcomes/stage-02.npz"
-    assert results_of(run(flags, "bare"))[last] == whole[last]
+    assert results_of(run(flags, "bare"))["routing.csv"] == whole["routing.csv"]
 
 
 def test_the_oracle_is_always_right_and_is_marked(small):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from benchmark import catalog, schema, yaml_files
 from benchmark.errors import BenchmarkError
+from benchmark.method_source import method_class
 from benchmark.resolve import FIELDS, Layer, resolve
 from tests.support.commands import call, refusal
 
@@ -102,9 +103,7 @@ def test_every_option_that_a_backbone_or_recipe_offers_belongs_to_some_method():
         return [*section.get("options", ()), *nested]
 
     known = {
-        name
-        for m in catalog.entries("method")
-        for name in schema.fields(catalog.method_class(m).Options)
+        name for m in catalog.entries("method") for name in schema.fields(method_class(m).Options)
     }
     paths = [*catalog.entries("backbone").values(), *catalog.entries("recipe").values()]
     assert set() < {name for path in paths for name in offered(yaml_files.read(path))} <= known

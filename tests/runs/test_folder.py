@@ -1,6 +1,8 @@
 import errno
+import gc
 import json
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 from benchmark import catalog, method_source
+from benchmark.launch import Launch
+from benchmark.resolve import resolve
 from benchmark.storage import exclusively, source_digest
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
@@ -31,16 +35,29 @@ def test_every_method_writes_a_whole_folder(small, backbone, method):
     assert list(folder.glob("thumbnails/*.jpg"))
     assert not (folder / "resume").exists()
     if method != "zero_shot":
-        assert {"train", "keys", "route", "evaluate"} <= {
-            r["phase"] for r in rows(folder / "timing.csv")
-        }
+        routed = method_source.method_class(method).per_task
+        phases = {"train", "evaluate", *(("keys", "route") if routed else ())}
+        assert phases <= {row["phase"] for row in rows(folder / "timing.csv")}
         stored = load_file(folder / "weights/task-01.safetensors")
         learned = sum(t.numel() for name, t in stored.items() if name.startswith("expert."))
         assert (
             learned
             == json.loads((folder / "provenance.json").read_text())["trained_parameters"]["animal"]
         )
-        assert len(stored["keys.image"]) == 5
+        assert ("keys.image" in stored) == routed
+
+
+@pytest.mark.parametrize("backbone", ["owlvit", "siglip", "clip"])
+def test_a_run_frees_its_model_at_once_so_that_a_sweep_does_not_pile_them_up(small, backbone):
+    run(small(backbone), "imports")
+    gc.disable()
+    try:
+        (launch := Launch(resolve(small(backbone)))).run()
+        weights = [weakref.ref(p) for p in launch.runner.track.backbone.model.parameters()]
+        del launch
+        assert not [weight for weight in weights if weight() is not None]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("backbone", ["owlvit", "clip"])
