@@ -67,10 +67,11 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
 def _over_stages(comparison: Comparison, key: Key) -> Chart:
     figure, (axes,) = _panels(1, (6.5, 3), 1)
     stages = np.arange(len(comparison.about.tasks)) + 1
-    for variant, style in zip(comparison.main, itertools.cycle(_LINES)):
+    shifts = 0.025 * (np.arange(len(comparison.main)) - (len(comparison.main) - 1) / 2)
+    for variant, shift, style in zip(comparison.main, shifts, itertools.cycle(_LINES)):
         curves = np.ma.masked_invalid([run.recall[key][0] for run in variant.runs]).mean(2)
         spread = curves.std(0, ddof=1) if len(curves) > 1 else None
-        axes.errorbar(stages, curves.mean(0), spread, capsize=2, label=variant.label, **style)  # type: ignore[arg-type]
+        axes.errorbar(stages + shift, curves.mean(0), spread, capsize=2, **style)  # type: ignore[arg-type]
     axes.set(xlabel="Tasks learned", ylabel="R@1 (%)", xticks=stages)
     handles = axes.containers
     axes.legend(
