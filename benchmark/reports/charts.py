@@ -130,14 +130,15 @@ def _heat_maps(comparison: Comparison, key: Key) -> Chart:
 
 def _depth(base: Variant, depths: dict[int, Variant], key: Key) -> Chart:
     figure, panels = _panels(4, (3.2, 2), 2)
+    name = base.runs[0].provenance.label
     measures = [(f"R@{k} (%)", k, "final") for k in KS] + [("Forgetting of R@1", 1, "forgetting")]
     for axes, (label, k, column) in zip(panels, measures, strict=True):
         means, spreads = zip(
             *(score(variant, key, k, column) for variant in depths.values()), strict=True
         )
         axes.errorbar(list(depths), means, spreads, capsize=2, **_LINES[4])  # type: ignore[arg-type]
-        axes.set(xlabel="Prompt depth", ylabel=label, xticks=list(depths))
-    caption = f"{base.runs[0].provenance.label} by prompt depth. {_BARS}"
+        axes.set(xlabel=f"Prompt depth of {short(name)}", ylabel=label, xticks=list(depths))
+    caption = f"{name} by prompt depth. {_BARS}"
     return Chart(f"{base.method}-depth", caption, figure)
 
 

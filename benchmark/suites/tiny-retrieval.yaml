@@ -11,3 +11,6 @@ epochs: 1
 batch_size: 4
 per_backbone:
   siglip: {model: {image_size: 160}}
+per_method:  # At their usual rates, Adam turns the rounding of another CPU into other scores.
+  maple: {train: {rate: 0.0003}}
+  s_prompts: {train: {rate: 0.005}}

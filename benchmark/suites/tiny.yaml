@@ -11,3 +11,5 @@ epochs: 1
 batch_size: 4
 per_backbone:
   owlvit: {model: {image_size: 384}}
+per_method:  # At its usual rate, Adam turns the rounding of another CPU into other scores.
+  maple: {train: {rate: 0.00003}}
