@@ -6,4 +6,4 @@ grid:
   - {suite: demo, method: lpi_p, prompts.depth: [2, 4, 12]}
   - suite: scenes
     method: [zero_shot, s_prompts, maple, lpi_p]
-    dataset: {train_cap: 128, test_cap: 40}
+    dataset: {train_cap: 96, test_cap: 30}

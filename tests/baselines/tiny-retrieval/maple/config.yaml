@@ -39,7 +39,7 @@ prompts:
   scale: all
 train:
   optimizer: adamw
-  rate: 0.003
+  rate: 0.0003
   weight_decay: 0.0
   clip_norm: 1.0
   decay_every: step
@@ -49,6 +49,7 @@ train:
   crop: null
   noise: false
   mask_same_image: true
+  all_tasks: false
   micro_batch: null
 eval:
   overlap: iou
