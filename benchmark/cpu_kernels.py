@@ -24,6 +24,11 @@ def available(dtype: torch.dtype) -> bool:
     return dtype == torch.float32
 
 
+def whole_of(weight: Tensor) -> Tensor:
+    """The parameter behind a weight that reaches `linear`: open_clip passes thirds of one."""
+    return weight if weight._base is None else weight._base
+
+
 class _PackedWeight:
     """A frozen matrix in oneDNN's blocked layout, packed for each direction on first use."""
 
@@ -87,8 +92,7 @@ class FastKernels(TorchFunctionMode):
         return func(*args, **kwargs) if result is None else result
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-        whole = weight if weight._base is None else weight._base  # open_clip passes thirds of one.
-        if id(whole) not in self._fixed:
+        if id(whole_of(weight)) not in self._fixed:
             return None
         packed = self._packed.setdefault((weight.data_ptr(), weight.shape), _PackedWeight(weight))
         result: Tensor = _FrozenLinear.apply(x.to(weight.dtype), packed, bias)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmark.data.examples import Example
-from benchmark.features import Features
+from benchmark.features import Features, routed_by
 from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert
 from benchmark.routing import Router
@@ -29,7 +29,7 @@ class Evaluator:
         self.queries: dict[Modality, list[Example]] = {}
         self._true_task: dict[Modality, Tensor] = {}
         self._first_equal: dict[Modality, Tensor] = {}
-        self._features: dict[Modality, Tensor] = {m: torch.empty(0) for m in track.directions}
+        self._features: dict[tuple[Modality, Modality], Tensor] = {}
         for modality in track.directions:
             groups = [track.queries(examples, modality) for examples in tasks]
             queries = self.queries[modality] = [query for group in groups for query in group]
@@ -76,15 +76,16 @@ class Evaluator:
     def _route(self, modality: Modality, router: Router, truth: Tensor) -> Tensor:
         if router.given_true_task:
             return truth
-        return router.route(self._unprompted(modality, len(truth)))
+        seen = routed_by(modality, self.track.settings)
+        return router.route(torch.cat([self._unprompted(modality, len(truth), m) for m in seen], 1))
 
-    def _unprompted(self, modality: Modality, count: int) -> Tensor:
-        known = self._features[modality]
+    def _unprompted(self, modality: Modality, count: int, tower: Modality) -> Tensor:
+        """One tower's features of the first queries of a modality."""
+        known = self._features.get((modality, tower), torch.empty(0))
         if new := self.queries[modality][len(known) : count]:
-            self._features[modality] = torch.cat(
-                [known, self.features.of(self.split, modality, new)]
-            )
-        return self._features[modality][:count]
+            known = torch.cat([known, self.features.of(self.split, tower, new)])
+            self._features[modality, tower] = known
+        return known[:count]
 
     def _judge(
         self, routes: dict[Modality, Tensor], experts: Sequence[Expert | None], memo: Memo
@@ -101,7 +102,7 @@ class Evaluator:
         for route in routes.unique().tolist():
             rows, expert = (routes == route).nonzero()[:, 0], experts[route]
             if expert is None and self.track.outputs_are_features:
-                values = self._unprompted(modality, len(routes))[rows]
+                values = self._unprompted(modality, len(routes), modality)[rows]
             else:
                 items = self._first_equal[modality][rows]
                 compute = partial(self.compute, modality, expert)
@@ -118,6 +119,6 @@ class Evaluator:
         """These queries' outputs, afresh."""
         queries, features = self.queries[modality], None
         if expert and expert.reads_features:
-            features = self._unprompted(modality, max(rows) + 1)[rows]
+            features = self._unprompted(modality, max(rows) + 1, modality)[rows]
         inputs: list[Any] = [self.track.input_of(queries[row], modality)[1] for row in rows]
         return self.track.outputs(modality, inputs, expert, features)

@@ -100,6 +100,8 @@ class Launch:
         """A run that has begun goes on as it began: by training, or with another's weights."""
         settings, folder = self.settings, self.folder
         if stored and not stored.weights_from:
+            if settings.trained:
+                progress.note(f"{folder.path} has begun its own training, so --trained is unused.")
             return None
         if named := settings.trained or (stored.weights_from if stored else None):
             return reuse.named_run(Path(named), folder.identity)
@@ -115,6 +117,8 @@ class Launch:
                 raise BenchmarkError(
                     f"--router {self.settings.router} needs trained keys. {method.label} has none."
                 )
+            if router.needs_expert_keys and self.settings.route_by != "image":
+                raise BenchmarkError("Trained keys match images only. Leave out --route_by.")
         return sample
 
     def _provenance(self, sample: Expert | None) -> Provenance:
@@ -159,7 +163,7 @@ def weights_digest(files: Sequence[Path], cache: Cache) -> str:
 def build_method(
     kind: type[Method], settings: Settings, backbone: Backbone, tasks: Sequence[str]
 ) -> Method:
-    if settings.train.all_tasks and kind.trains and kind.per_task:
+    if settings.train.all_tasks and kind.is_routed():
         raise BenchmarkError(f"--train.all_tasks needs one expert; {kind.label} has one a task.")
     setup = Setup(
         widths={modality: tower.width for modality, tower in backbone.towers.items()},
@@ -169,6 +173,8 @@ def build_method(
         related=related_tasks(tasks, settings.dataset.related, backbone),
         feature_widths={m: backbone.feature_widths[m] for m in TRACKS[settings.track].directions},
         projections={name: (w.shape[1], w.shape[0]) for name, w in backbone.projections.items()},
+        layer_of=backbone.layer_of,
+        has_boxes=settings.track == "grounding",
     )
     # One by one, since msgspec leaves a cache on a class, which would change a notebook's digest.
     types = get_type_hints(kind.Options)
@@ -177,5 +183,5 @@ def build_method(
 
 
 def build_routers(settings: Settings, method: Method) -> dict[Modality, Router]:
-    modalities = TRACKS[settings.track].directions if method.trains and method.per_task else {}
+    modalities = TRACKS[settings.track].directions if method.is_routed() else {}
     return {m: catalog.router_class(settings.router)(m, settings.seed) for m in modalities}

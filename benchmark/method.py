@@ -1,11 +1,12 @@
 """What a method implements.
 
-Shapes: B batch, D prompted layers, N slots, C a tower's width, E a feature's width.
+Shapes: B batch, D prompted layers, N slots, C a tower's width, E a feature's width, P boxes,
+T tokens.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -28,6 +29,8 @@ class Setup:
     related: frozenset[frozenset[str]]
     feature_widths: Mapping[Modality, int]  # E, of each modality that routes
     projections: Mapping[str, tuple[int, int]]  # each attention projection's widths, in and out
+    layer_of: Mapping[str, int] = field(default_factory=dict)  # each attention projection's
+    has_boxes: bool = False  # whether an expert's `rescore` would be called
 
 
 class Expert(nn.Module):
@@ -38,6 +41,9 @@ class Expert(nn.Module):
 
     reads_features: ClassVar[bool] = False
     """Whether `prompts_for` and the method's `extra_losses` get unprompted features."""
+
+    rescores_boxes: ClassVar[bool] = False
+    """Whether `rescore` is called, in grounding."""
 
     fused_layers: range = range(0)
     """The layers before which `fuse` is called."""
@@ -64,6 +70,13 @@ class Expert(nn.Module):
 
     def adapt(self, projection: str, inputs: Tensor) -> Tensor:
         """What is added to a frozen attention projection's output."""
+        raise NotImplementedError
+
+    def rescore(self, boxes: Tensor, logits: Tensor, words: Tensor) -> Tensor:
+        """What is added to the logits (B, P) of candidate boxes (B, P, 4), as corners in 0..1.
+
+        `words` (B, T, C) are the expression's tokens before the first layer, padded with zeros.
+        """
         raise NotImplementedError
 
     def routing_keys(self) -> dict[Modality, Tensor]:
@@ -100,6 +113,10 @@ class Method(ABC):
 
     def __init_subclass__(cls) -> None:
         cls.label = vars(cls).get("label", cls.__name__)  # An inherited label would misname it.
+
+    @classmethod
+    def is_routed(cls) -> bool:
+        return cls.trains and cls.per_task
 
     def __init__(self, options: Any, setup: Setup) -> None:
         self.options = options

@@ -1,7 +1,8 @@
 """`predict`: answer one text with a trained run, routed as in its evaluation."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import clean_caption
 from benchmark.encoding import encode_all
 from benchmark.errors import BenchmarkError
+from benchmark.features import routed_by
 from benchmark.launch import build_method, build_routers, weights_digest
 from benchmark.method_source import method_class, method_digest
 from benchmark.resolve import Layer, resolve
-from benchmark.runs.learned import load_task
+from benchmark.runs.learned import restore
 from benchmark.runs.results import CONFIG, Results
 from benchmark.runtime import Runtime
 from benchmark.settings import Modality
@@ -71,11 +73,7 @@ class Predictor:
         if method_digest(type(self.method)) != results.provenance.identity["digest.method source"]:
             progress.note(f"The method's code has changed since it wrote {folder}.")
         self.routers = build_routers(settings, self.method)
-        for stage, task in enumerate(self.tasks if self.method.trains else ()):
-            expert = self.method.begin_task(task)
-            load_task(
-                folder, stage, expert and expert.to(self.backbone.runtime.device), self.routers
-            )
+        restore(folder, self.tasks, self.method, self.routers, self.backbone.runtime.device)
 
     def predict(self, paths: Sequence[Path], words: str, picture: Path | None) -> dict[str, Any]:
         if fault := text_fault(words):
@@ -98,36 +96,38 @@ class Predictor:
         return photos
 
     def _answer(
-        self, modality: Modality, routed_by: Sequence[Any], inputs: Sequence[Any]
+        self, modality: Modality, items: Mapping[Modality, Sequence[Any]], inputs: Sequence[Any]
     ) -> list[tuple[str | None, Tensor]]:
-        """Each input's task and output."""
-        if not self.method.trains:
-            return [(None, row) for row in self.track.outputs(modality, inputs, None)]
-        features = encode_all(self.backbone, modality, routed_by, None)
-        router, latest = self.routers.get(modality), len(self.tasks) - 1
-        routes = router.route(features) if router else torch.full((len(inputs),), latest)
+        """Each input's task and output. `items` are what each tower sees of the inputs."""
+        features = cache(lambda tower: encode_all(self.backbone, tower, items[tower], None))
+        routes = torch.full((len(inputs),), len(self.tasks) - 1)
+        if router := self.routers.get(modality):
+            seen = routed_by(modality, self.settings)
+            routes = router.route(torch.cat([features(tower) for tower in seen], dim=1))
         answers: dict[int, tuple[str | None, Tensor]] = {}
         for route in routes.unique().tolist():
             task, rows = self.tasks[route], (routes == route).nonzero()[:, 0].tolist()
             expert = self.method.expert(task)
-            read = features[rows] if expert and expert.reads_features else None
+            read = features(modality)[rows] if expert and expert.reads_features else None
             outputs = self.track.outputs(modality, [inputs[row] for row in rows], expert, read)
             for row, output in zip(rows, outputs, strict=True):
                 answers[row] = task if router else None, output
         return [answers[row] for row in range(len(inputs))]
 
     def _rank(self, photos: list[Photo], text: Text) -> dict[str, Any]:
-        ((text_task, query),) = self._answer("text", [text], [text])
+        ((text_task, query),) = self._answer("text", {"text": [text]}, [text])
         images: list[dict[str, Any]] = [
             {"image": photo.id, "task": task, "score": round(float(embedding @ query), 6)}
             for photo, (task, embedding) in zip(
-                photos, self._answer("image", photos, photos), strict=True
+                photos, self._answer("image", {"image": photos}, photos), strict=True
             )
         ]
         return {"task": text_task, "images": sorted(images, key=lambda image: -image["score"])}
 
     def _ground(self, photo: Photo, text: Text, picture: Path | None) -> dict[str, Any]:
-        ((task, found),) = self._answer("image", [photo], [(photo, text)])
+        ((task, found),) = self._answer(
+            "image", {"image": [photo], "text": [text]}, [(photo, text)]
+        )
         found = found[found.any(1)] * torch.tensor([*photo.size, *photo.size, 1])
         draw = ImageDraw.Draw(image := photo.open())
         for box, colour in reversed(list(zip(found.tolist(), BOX_COLOURS, strict=False))):

@@ -9,7 +9,7 @@ import msgspec
 
 from benchmark import catalog, method_source, schema, yaml_files
 from benchmark.errors import BenchmarkError, unknown
-from benchmark.settings import Settings
+from benchmark.settings import ROUTING, Settings
 from benchmark.yaml_files import plain_key
 
 FIELDS = schema.fields(Settings)
@@ -87,12 +87,18 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
         flat["options"] = msgspec.to_builtins(
             method.Options(**schema.nest(given).get("options", {}))
         )
-        router = catalog.find("router", flat.pop("router")).stem if "router" in flat else None
-        if (
-            router and method.trains and method.per_task
-        ):  # Otherwise runs that differ in it alone are one run.
-            flat["router"] = router
+        _settle_routing(flat, method.is_routed())
     return flat | chosen
+
+
+def _settle_routing(flat: dict[str, Any], is_routed: bool) -> None:
+    if "router" in flat:
+        flat["router"] = catalog.find("router", flat["router"]).stem
+    if flat["track"] == "retrieval" and flat.get("route_by", "image") != "image":
+        raise BenchmarkError("--route_by is for grounding: an image and a caption route apart.")
+    if not is_routed:  # Runs that differ in these alone are then one run.
+        for name in ROUTING:
+            flat.pop(name, None)
 
 
 def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:

@@ -11,12 +11,12 @@ from benchmark import progress
 from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, Example
 from benchmark.evaluation import Evaluator
-from benchmark.features import Features, item_of
+from benchmark.features import Features, item_of, routed_by
 from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.runs.folder import RunFolder
-from benchmark.runs.learned import load_task, save_task
+from benchmark.runs.learned import load_task, restore, save_task
 from benchmark.runs.queries import query_files
 from benchmark.runs.results import Outcomes, Provenance, Results, encode_outcomes, outcomes_file
 from benchmark.runs.tables import summary_rows
@@ -24,7 +24,7 @@ from benchmark.settings import Modality
 from benchmark.storage import derived_seed
 from benchmark.timing import Timing
 from benchmark.tracks.base import Track
-from benchmark.training import Trainer
+from benchmark.training import Trainer, epoch_choices
 
 
 class Runner:
@@ -42,7 +42,7 @@ class Runner:
         self.method, self.routers, self.track = method, routers, track
         self.dataset, self.features, self.folder = dataset, features, folder
         self.timing = Timing()
-        self.settings = track.settings
+        self.settings, self.device = track.settings, track.backbone.runtime.device
         self.evaluators = [
             Evaluator(
                 track, split, [dataset.splits[split].get(t, []) for t in dataset.tasks], features
@@ -57,8 +57,7 @@ class Runner:
         tasks, done = self.dataset.tasks, provenance.stages_done
         if not done:
             self._describe(provenance)
-        for stage in range(done):
-            self._reload(stage)
+        restore(self.folder.path, tasks[:done], self.method, self.routers, self.device)
         interrupted = self._resume(done)
         if trained:
             self._adopt_records(trained)
@@ -94,7 +93,8 @@ class Runner:
         task = self.dataset.tasks[stage]
         sizes = {split: len(tasks.get(task, ())) for split, tasks in self.dataset.splits.items()}
         keys = sizes.pop(TRAIN, 0) * bool(self.routers)
-        trained = len(self._examples(stage)) if training else 0
+        examples = self._examples(stage) if training else []
+        trained = len(epoch_choices(examples, self.settings.train.one_text))
         return 2 * self.settings.epochs * trained + keys + 2 * sum(sizes.values())
 
     def _describe(self, provenance: Provenance) -> None:
@@ -111,12 +111,7 @@ class Runner:
     def begin(self, task: str) -> Expert | None:
         torch.manual_seed(derived_seed(self.settings.seed, task))
         expert = self.method.begin_task(task)
-        return expert and expert.to(self.track.backbone.runtime.device)
-
-    def _reload(self, stage: int) -> None:
-        expert = self.begin(self.dataset.tasks[stage])
-        if self.method.trains:
-            load_task(self.folder.path, stage, expert, self.routers)
+        return expert and expert.to(self.device)
 
     def _adopt_records(self, trained: Results) -> None:
         progress.note(f"Taking the trained weights of {trained.folder}.")
@@ -195,9 +190,11 @@ class Runner:
     def _fit_keys(self, stage: int) -> dict[Modality, Tensor]:
         keys, expert = {}, self.method.expert(self.dataset.tasks[stage])
         for modality, router in self.routers.items():
-            distinct = list({item_of(e, modality)[0]: e for e in self._examples(stage)}.values())
+            seen = routed_by(modality, self.settings)
+            distinct = {tuple(item_of(e, m)[0] for m in seen): e for e in self._examples(stage)}
             with self.timing.measure("keys", len(distinct)):
-                keys[modality] = router.fit(self.features.of(TRAIN, modality, distinct), expert)
+                features = [self.features.of(TRAIN, m, list(distinct.values())) for m in seen]
+                keys[modality] = router.fit(torch.cat(features, dim=1), expert)
         return keys
 
     def _evaluate(self, stage: int) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 RUNS = Path("results", "runs")
+ROUTING = ("router", "route_by")  # Training does not depend on these settings.
 
 Modality = Literal["image", "text"]
 SlotKind = Literal["inserted", "overlay"]
@@ -27,7 +28,11 @@ class DatasetSettings(Struct, frozen=True):
     )
     train_cap: Annotated[Count | None, "most training expressions or images a task"] = None
     test_cap: Annotated[Count | None, "most test expressions or images a task and split"] = None
-    seed: Annotated[Seed, "seed of the caps and of generated scenes"] = 0
+    holdout: Annotated[
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        "for tuning: test on this share of the training photos",
+    ] = None
+    seed: Annotated[Seed, "seed of the caps, the holdout and generated scenes"] = 0
     clean_captions: Annotated[bool, "lower-case, drop punctuation, keep 30 words"] = False
     smoke_test: Annotated[bool, "too small to conclude from, so reports give no verdicts"] = False
 
@@ -62,6 +67,7 @@ class TrainSettings(Struct, frozen=True):
     decay_every: Annotated[Literal["step", "epoch"], "when the cosine decay moves"] = "step"
     loss_weight: Annotated[Positive, "factor on the retrieval or grounding loss"] = 1.0
     drop_last: Annotated[bool, "skip an epoch's incomplete last batch"] = False
+    one_text: Annotated[bool, "an epoch takes one text of each image, a new one in turn"] = False
     mirror: Annotated[bool, "mirror half the images, whatever the text says"] = False
     crop: Annotated[Share | None, "retrieval: smallest share of area in a random crop"] = None
     noise: Annotated[bool, "dropout, stochastic depth and DropBlock in the backbone"] = False
@@ -84,6 +90,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     data: Annotated[str | None, "folder of the data set, or a table of examples"] = None
     recipe: Annotated[str, "standard or paper"] = "standard"
     router: Annotated[str, "how a query finds its task: a name from `list`"] = "kmeans"
+    route_by: Annotated[
+        Literal["image", "text", "both"], "grounding: what the router sees of a query"
+    ] = "image"
     trained: Annotated[str | None, "a finished run whose weights get this router"] = None
     seed: Annotated[Seed, "seed of initial values and training"] = 0
     order: Annotated[Seed | None, "shuffle the tasks with this seed"] = None

@@ -29,6 +29,14 @@ def _optimizer(parameters: list[nn.Parameter], train: TrainSettings) -> torch.op
     return optimizer
 
 
+def epoch_choices(examples: Sequence[Example], one_text: bool) -> list[list[int]]:
+    """Groups of rows, from each of which an epoch takes one."""
+    groups: dict[object, list[int]] = {}
+    for row, example in enumerate(examples):
+        groups.setdefault(example.picture.digest if one_text else row, []).append(row)
+    return list(groups.values())
+
+
 class Trainer:
     def __init__(
         self,
@@ -43,8 +51,11 @@ class Trainer:
         self.examples, self.features = examples, features
         self.settings, self.runtime = track.settings, track.backbone.runtime
         train, size = self.settings.train, self.settings.batch_size
-        complete = len(examples) // size * size
-        self.samples_per_epoch = complete if train.drop_last and complete else len(examples)
+        rng = random.Random(derived_seed(self.settings.seed, "texts"))
+        choices = epoch_choices(examples, train.one_text)
+        self._choices = [rng.sample(rows, len(rows)) for rows in choices]
+        complete = len(choices) // size * size
+        self.samples_per_epoch = complete if train.drop_last and complete else len(choices)
         self.parameters = list(expert.train().requires_grad_().parameters())
         self.optimizer = _optimizer(self.parameters, train)
         half = self.runtime.dtype == torch.float16
@@ -69,8 +80,8 @@ class Trainer:
         """One pass over the examples. Returns the mean of each loss."""
         seed = derived_seed(self.settings.seed, self.examples[0].task, epoch)
         torch.manual_seed(seed)
-        shuffled = random.Random(seed).sample(range(len(self.examples)), self.samples_per_epoch)
-        batches = chunks(shuffled, self.settings.batch_size)
+        shuffled = random.Random(seed).sample(self._choices, self.samples_per_epoch)
+        batches = chunks([rows[epoch % len(rows)] for rows in shuffled], self.settings.batch_size)
 
         def prepare(step: int) -> Any:
             return self.batch(batches[step], derived_seed(seed, step))
@@ -122,11 +133,12 @@ class Trainer:
         recorded: Losses = {}
 
         def backward(losses: Losses, weight: float = self.settings.train.loss_weight) -> None:
-            total: Tensor = weight * torch.stack(self.runtime.upload(list(losses.values()))).sum()
+            losses = self.runtime.upload(losses)
+            total: Tensor = weight * torch.stack(list(losses.values())).sum()
             if total.requires_grad:  # An extra loss may be constant, as on the first task.
                 torch.autograd.backward(self.scaler.scale(total))
             for name, loss in losses.items():
-                recorded[name] = recorded.get(name, 0) + weight * self.runtime.upload(loss.detach())
+                recorded[name] = recorded.get(name, 0) + weight * loss.detach()
 
         self.track.accumulate(batch, self.expert, self._most, backward)
         if all(parameter.grad is None for parameter in self.parameters):

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -56,12 +56,13 @@ class Backbone(ABC):
         self.layers = min(self.image.layers, self.text.layers)
         self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
         self._std = 255 * torch.tensor(self.std, device=runtime.device)
-        self._rms, self.feature_widths = self._measure_towers()
         self.projections = {
             name.replace(".", "/"): weight  # An expert's ParameterDict takes no dots.
             for name, weight in self.model.named_parameters()
             if re.search(f"(?:{self.attention_weights})$", name)
         }
+        self.layer_of: dict[str, int] = {}
+        self._rms, self.feature_widths = self._measure_towers()
 
     @classmethod
     @abstractmethod
@@ -148,23 +149,26 @@ class Backbone(ABC):
         """
         streams = {m: self._embed(m, x, self.inserted(m, expert)) for m, x in inputs.items()}
         prompts = self._prompts(expert, next(iter(inputs)), features)
-        adapted = (
-            AdaptedProjections(self.projections, expert) if expert and expert.adapted else None
-        )
+        adapted = None
+        if expert and expert.adapted:
+            weights = {name: self.projections[name] for name in expert.adapted}
+            adapted = AdaptedProjections(weights, expert.adapt)
         for layer in range(max(self.towers[m].layers for m in streams)):
             now = {
                 m: p[layer] * self._scale(m, layer) for m, p in prompts.items() if layer < len(p)
             }
             if expert and now:
-                if pairing is not None and "image" in now and now["image"].ndim > 2:
+                fused, per_query = (
+                    layer in expert.fused_layers,
+                    "image" in now and now["image"].ndim > 2,
+                )
+                if pairing is not None and (fused or per_query):
                     streams["image"], pairing = streams["image"].select(pairing), None
                 for modality in (m for m in inputs if m in now):
                     streams[modality] = self._prompt(
                         modality, streams[modality], layer, now[modality], expert
                     )
-                if layer in expert.fused_layers:
-                    if pairing is not None:
-                        streams["image"], pairing = streams["image"].select(pairing), None
+                if fused:
                     streams = self._fuse(streams, layer, now, expert)
             streams = {m: self._step(m, stream, layer, adapted) for m, stream in streams.items()}
         return streams, pairing
@@ -247,9 +251,15 @@ class Backbone(ABC):
             for layer in range(tower.layers):
                 of_tokens = stream.hidden.float().square().mean(-1).sqrt()
                 rms[modality].append(of_tokens.median().item())  # A mean would follow outliers.
-                stream = self._step(modality, stream, layer)
+                noting = AdaptedProjections(self.projections, partial(self._note_layer, layer))
+                stream = self._step(modality, stream, layer, noting)
             widths[modality] = tower.pool(stream).shape[1]
         return rms, widths
+
+    def _note_layer(self, layer: int, projection: str, inputs: Tensor) -> Tensor:
+        """An update of zero. Names alone do not say in which layer a weight is used."""
+        self.layer_of[projection] = layer
+        return inputs.new_zeros(len(self.projections[projection]))
 
 
 class RetrievalBackbone(Backbone):
@@ -272,6 +282,14 @@ class GroundingBackbone(Backbone):
         """In grounding the towers run side by side, and so may see each other."""
         inputs: dict[Modality, Any] = {"image": pairs.pixels, "text": pairs.tokens}
         return self.run_towers(inputs, expert, pairs.features, pairs.pairing)
+
+    def rescoring(self, expert: Expert, tokens: Tokens, boxes: Tensor, logits: Tensor) -> Tensor:
+        """What the expert adds to the logits (B, P) of boxes (B, P, 4) with corners in 0..1."""
+        embedded = self._embed("text", tokens, 0).hidden.float()
+        places = torch.arange(embedded.shape[1], device=embedded.device)
+        is_word = (places >= self.text.start_tokens) & (places < tokens.lengths[:, None] - 1)
+        candidates = boxes.detach().clamp(0, 1), logits.detach()
+        return expert.rescore(*candidates, embedded * is_word[..., None])
 
     @abstractmethod
     def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:

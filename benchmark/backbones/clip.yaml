@@ -16,3 +16,4 @@ options: {alignment_normalised: false, task_temperature: 0.001}
 per_method:
   s_prompts: {batch_size: 128}
   lora: {train: {optimizer: adamw, rate: 0.001}}
+  lpi_plus: {train: {optimizer: adamw, rate: 0.001}}

@@ -15,3 +15,4 @@ train:
 options: {fusion: published}
 per_method:
   lora: {train: {rate: 0.001}}
+  lpi_plus: {train: {rate: 0.001}}

@@ -104,7 +104,10 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         if pairing is not None:
             patches, boxes = patches.index_select(0, pairing), boxes.index_select(0, pairing)
         logits, _ = self.model.class_head(patches, self.text.pool(streams["text"])[:, None], None)
-        return logits[..., 0], boxes
+        logits = logits[..., 0]
+        if expert and expert.rescores_boxes:
+            logits = logits + self.rescoring(expert, pairs.tokens, boxes, logits)
+        return logits, boxes
 
     def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:
         corners = (box_convert(boxes, "xywh", "xyxy") / sizes.repeat(1, 2)).clamp(0, 1)

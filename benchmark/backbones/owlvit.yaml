@@ -7,3 +7,4 @@ train: {rate: 0.05}
 per_method:
   maple: {train: {rate: 0.003}}
   lora: {train: {rate: 0.001}}
+  lpi_plus: {train: {rate: 0.002}}

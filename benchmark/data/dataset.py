@@ -86,6 +86,8 @@ def _generate(settings: Settings, for_training: bool) -> Dataset:
     dataset, tasks = settings.dataset, order_tasks(SUPER_CATEGORIES, settings)
     if settings.data:
         raise BenchmarkError(f"The suite {settings.suite} is generated. Name a --suite for --data.")
+    if dataset.holdout:
+        raise BenchmarkError("Scenes need no --dataset.holdout: tune with another --dataset.seed.")
     sizes = ({TRAIN: dataset.train_cap} if for_training else {}) | {"test": dataset.test_cap}
     splits = {
         split: {t: scenes.generate(settings.track, t, split, size, dataset.seed) for t in tasks}

@@ -5,7 +5,10 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from benchmark.data.annotations import Record
 from benchmark.data.examples import SPLITS, SUPER_CATEGORIES, TRAIN, task_key
@@ -50,6 +53,8 @@ def _numbers_by_value(name: str) -> str:
 
 
 def select(records: Sequence[Record], settings: Settings, for_training: bool) -> Selection:
+    if settings.dataset.holdout:
+        records = _held_out(records, settings.dataset.holdout, settings.dataset.seed)
     groups: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in records:
         groups[record.split, record.task].append(record)
@@ -74,6 +79,18 @@ def select(records: Sequence[Record], settings: Settings, for_training: bool) ->
     )
 
 
+def _lot(seed: int, *content: object) -> bytes:
+    return hashlib.sha256(repr((seed, *content)).encode()).digest()
+
+
+def _held_out(records: Sequence[Record], share: float, seed: int) -> list[Record]:
+    """The training records alone, with those of a share of their photos as the split `val`."""
+    training = [record for record in records if record.split == TRAIN]
+    photos = sorted({record.photo for record in training}, key=partial(_lot, seed, "holdout"))
+    held = set(photos[: round(share * len(photos))])
+    return [replace(r, split="val") if r.photo in held else r for r in training]
+
+
 def _capped(records: list[Record], settings: Settings) -> list[Record]:
     """A seeded sample of expressions, or of images with all their captions.
 
@@ -83,10 +100,7 @@ def _capped(records: list[Record], settings: Settings) -> list[Record]:
     cap = dataset.train_cap if records[0].split == TRAIN else dataset.test_cap
     if cap is None:
         return records
-
-    def lot(*content: object) -> bytes:
-        return hashlib.sha256(repr((dataset.seed, *content)).encode()).digest()
-
+    lot = partial(_lot, dataset.seed)
     if settings.track == "retrieval":
         photos = set(sorted({record.photo for record in records}, key=lot)[:cap])
         return [record for record in records if record.photo in photos]

@@ -10,6 +10,7 @@ from benchmark import catalog, progress, yaml_files
 from benchmark.errors import BenchmarkError
 from benchmark.reports.scores import Key, Scores
 from benchmark.runs.results import PROVENANCE
+from benchmark.settings import ROUTING
 from benchmark.storage import digest
 
 ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
@@ -76,7 +77,7 @@ class Comparison:
             own = {n: variant.runs[0].identity[n] for n in variant.runs[0].provenance.customised}
             others = [other.runs[0].identity for other in learners]
             variant.unusual = {
-                n: v for n, v in own.items() if n == "router" or any(o.get(n) != v for o in others)
+                n: v for n, v in own.items() if n in ROUTING or any(o.get(n) != v for o in others)
             }
         versions = Counter(method for method, _ in by_method)
         for variant in self.variants:

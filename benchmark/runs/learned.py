@@ -1,13 +1,14 @@
 """A task's learned weights and routing keys, as one safetensors file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import safetensors.torch
+import torch
 
 from benchmark.backbones.weights import reading
 from benchmark.memo import weights_of
-from benchmark.method import Expert
+from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.settings import Modality
 from benchmark.storage import write_atomically
@@ -42,3 +43,17 @@ def load_task(
             }
             expert.load_state_dict(own)
             expert.eval().requires_grad_(False)
+
+
+def restore(
+    folder: Path,
+    tasks: Sequence[str],
+    method: Method,
+    routers: Mapping[Modality, Router],
+    device: torch.device,
+) -> None:
+    """Take a new method and its routers through a run's finished tasks."""
+    for stage, task in enumerate(tasks):
+        expert = method.begin_task(task)
+        if method.trains:
+            load_task(folder, stage, expert and expert.to(device), routers)

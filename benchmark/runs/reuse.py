@@ -8,18 +8,19 @@ from typing import Any
 from benchmark.errors import BenchmarkError, some
 from benchmark.runs.identity import code_digest, differences
 from benchmark.runs.results import PROVENANCE, Results
+from benchmark.settings import ROUTING
 
 
 def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
     if not run.provenance.finished:
         return ["it is not finished"]
-    return differences(run.provenance.identity | {"router": identity["router"]}, identity)
+    return differences(run.provenance.identity | {n: identity[n] for n in ROUTING}, identity)
 
 
 def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
     if obstacles := _obstacles(run := Results(folder), identity):
         raise BenchmarkError(
-            f"--trained {folder} must differ from this run in its router alone, but "
+            f"--trained {folder} must differ from this run in its routing alone, but "
             f"{some(obstacles, 5, '; ')}. Add --config {folder / 'config.yaml'} for its settings."
         )
     return run
@@ -28,12 +29,13 @@ def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
 def sibling_run(folder: Path, identity: Mapping[str, Any]) -> Results | None:
     """Beside a folder with a default name. Weights from other code are not taken unasked."""
     pattern = f"{glob.escape(folder.name.rpartition('-')[0])}-*/{PROVENANCE}"
+    code = code_digest()
     for path in sorted(folder.parent.glob(pattern)):
         try:
             run = Results(path.parent)
         except BenchmarkError:
             continue
-        same_code = all(e["code_digest"] == code_digest() for e in run.provenance.environments)
+        same_code = all(e["code_digest"] == code for e in run.provenance.environments)
         if not _obstacles(run, identity) and same_code and (run.folder / "weights").is_dir():
             return run
     return None

@@ -16,7 +16,7 @@ from benchmark.method import Expert
 from benchmark.method_source import described
 from benchmark.resolve import resolve
 from benchmark.runner import Runner
-from benchmark.runs.learned import load_task
+from benchmark.runs.learned import restore
 from benchmark.verification.miniatures import MINIATURES
 
 _LAYERS = 12  # as in every default backbone
@@ -74,9 +74,7 @@ class _Trial:
 
     def reloads(self) -> str | None:
         trained, method = self.trained, self._launch("new").runner.method
-        for stage, task in enumerate(trained.dataset.tasks):
-            if expert := method.begin_task(task):
-                load_task(trained.folder.path, stage, expert)
+        restore(trained.folder.path, trained.dataset.tasks, method, {}, trained.device)
         for task in trained.dataset.tasks:
             before, after = (self._outputs(m.expert(task), 8) for m in (trained.method, method))
             if not _agree(before, after):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
 from benchmark.backbones.glip import atss
-from benchmark.backbones.glip.anchors import STRIDES, Anchors, best_boxes
+from benchmark.backbones.glip.anchors import STRIDES, Anchors, best_boxes, decode, mean_over
 from benchmark.backbones.glip.bert import BertTower, valid_tokens
 from benchmark.backbones.glip.checkpoint import GlipModules, load_modules
 from benchmark.backbones.glip.head import Geometry, Predictions
@@ -66,7 +66,13 @@ class Glip(GroundingBackbone):
         predictions: Predictions = self.model.head(
             levels, self.text.without_slots(streams["text"]), pairing
         )
-        return predictions
+        if not (expert and expert.rescores_boxes):
+            return predictions
+        assert pairs.tokens.positive is not None
+        boxes = decode(predictions.deltas, self.anchors.boxes) / self.image_size
+        logits = mean_over(pairs.tokens.positive, predictions.logits)
+        added = self.rescoring(expert, pairs.tokens, boxes, logits)
+        return predictions._replace(logits=predictions.logits + added[..., None])
 
     def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> atss.Matches:
         corners = torch.cat([boxes[:, :2], boxes[:, :2] + (boxes[:, 2:] - 1).clamp(min=0)], dim=1)

@@ -50,6 +50,12 @@ def decode(deltas: Tensor, anchors: Tensor) -> Tensor:
     return torch.cat([centre - reach, centre + reach], dim=-1)
 
 
+def mean_over(tokens: Tensor, values: Tensor) -> Tensor:
+    """(B, A): the mean of values (B, A, T) over the chosen tokens (B, T)."""
+    shares = tokens / tokens.sum(1, keepdim=True).clamp(min=1)
+    return (values @ shares[..., None])[..., 0]
+
+
 def best_boxes(
     predictions: Predictions, positive: Tensor, anchors: Anchors, side: int, count: int
 ) -> Tensor:
@@ -57,8 +63,7 @@ def best_boxes(
 
     Greedy suppression needs only `count` rounds, and each serves the whole batch.
     """
-    shares = positive / positive.sum(1, keepdim=True).clamp(min=1)
-    probability = (predictions.logits.sigmoid() @ shares[..., None])[..., 0]
+    probability = mean_over(positive, predictions.logits.sigmoid())
     scores = (probability * predictions.centerness.sigmoid()).sqrt()
     scores *= probability > _LEAST_PROBABILITY
     for level in scores.split(anchors.counts, dim=1):
