@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
 
-.PHONY: demo test results
+.PHONY: demo test results tables
 
 demo: .venv/.installed
 	$(VENV) -m benchmark run --method zero_shot
@@ -10,11 +10,17 @@ demo: .venv/.installed
 test: .venv/.installed
 	$(VENV) -m tox
 
-# Hours on a CPU. It replaces the committed tables and figures.
+# Hours on a CPU. It replaces the published runs, and keeps their weights out of git.
 results: .venv/.installed
 	$(VENV) -m benchmark sweep results/grid.yaml --out results/runs/published
+	rm -rf results/published
+	cp -r results/runs/published results/published
+	rm -rf results/published/*/*/weights results/published/*/*/.[a-z]*
+	$(MAKE) tables
+
+tables: .venv/.installed
 	rm -rf results/runs/published-report
-	$(VENV) -m benchmark report results/runs/published --out results/runs/published-report
+	$(VENV) -m benchmark report results/published --out results/runs/published-report
 	rm -rf results/tables figures
 	cp -r results/runs/published-report/tables results/tables
 	cp -r results/runs/published-report/figures figures

@@ -7,13 +7,17 @@ from pathlib import Path
 
 def source_files(first: Path, roots: Mapping[str, Path]) -> set[Path]:
     """Follows relative imports, and those of the top-level names whose folder is in `roots`."""
-    pending, found = [first], set()
+    pending, found = [first] if first.is_file() else [], set()
     while pending:
-        if (path := pending.pop()) not in found and path.is_file():
+        if (path := pending.pop()) not in found:
             found.add(path)
-            for module in _imported(path, roots):
-                pending += [module.with_name(f"{module.name}.py"), module / "__init__.py"]
+            pending += imported_files(path, roots)
     return found
+
+
+def imported_files(path: Path, roots: Mapping[str, Path]) -> set[Path]:
+    forms = ((m.with_name(f"{m.name}.py"), m / "__init__.py") for m in _imported(path, roots))
+    return {file for either in forms for file in either if file.is_file()}
 
 
 def _imported(path: Path, roots: Mapping[str, Path]) -> Iterator[Path]:

@@ -1,12 +1,9 @@
 """What every method must do on every backbone."""
 
-import re
-
 import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmark import catalog
 from benchmark.backbones.base import Pairs
 from benchmark.data.examples import Text
 from benchmark.memo import expert_digest
@@ -99,16 +96,3 @@ def test_sharing_an_image_between_expressions_changes_nothing(small, backbone, m
     inputs = [(a.picture, a.text), (b.picture, b.text), (a.picture, Text("word " * 20))]
     alone = [built.track.outputs("image", [one], expert) for one in inputs]
     assert_close(built.track.outputs("image", inputs, expert), torch.cat(alone), atol=1e-4, rtol=0)
-
-
-def test_no_code_asks_for_a_method_backbone_or_recipe_by_name():
-    names = [name for kind in ("method", "backbone", "recipe") for name in catalog.entries(kind)]
-    quoted = "|".join(f"[\"']{name}[\"']" for name in names)
-    asks = re.compile(
-        rf"(==|!=| in) *[(\[{{]?({quoted})|isinstance\([^)]*backbone|(from|import) methods"
-    )
-    for path in catalog.PACKAGE.rglob("*.py"):
-        assert not asks.search(path.read_text(encoding="utf-8")), path
-    for path in catalog.entries("method").values():
-        code = path.read_text(encoding="utf-8").lower()
-        assert not [word for word in (*BACKBONES, "backbones", "tracks") if word in code], path

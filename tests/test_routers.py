@@ -14,6 +14,7 @@ from benchmark import catalog
 from benchmark.runner import Runner
 from benchmark.runs.results import Results
 from benchmark.training import Trainer
+from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 
 _SIZES = st.lists(st.integers(2, 30), min_size=3, max_size=5)
@@ -126,7 +127,28 @@ def test_the_oracle_is_always_right_and_is_marked(small):
     assert "**" not in line
 
 
+def test_only_the_text_can_route_two_tasks_of_one_photo(small):
+    root = Path.cwd()
+    formats.save_photos(root)
+    table = [
+        [item.path(), words, task, item.split, *item.box]
+        for item in formats.ITEMS
+        for task, words in {"animal": "dog", "vehicle": "big bus"}.items()
+    ]
+    own = {"suite": formats.own_suite("grounding"), "data": formats.table(root, table)}
+    flags = small("owlvit", "s_prompts", router="ridge", epochs=1, **own)
+
+    def accuracy(route_by, **more):
+        folder = run(flags | {"route_by": route_by} | more, route_by)
+        return np.mean([float(row["accuracy"]) for row in rows(folder / "routing.csv")[1:]])
+
+    assert accuracy("image") == 50
+    assert accuracy("text", trained="image") == accuracy("both", trained="image") == 100
+
+
 def test_mistakes(small):
+    assert "for grounding" in refusal("run", **small("siglip", route_by="both"))
+    assert "images only" in refusal("run", **small("owlvit", "dual_prompt", route_by="both"))
     assert "Did you mean 'ridge'?" in refusal("run", **small("siglip", router="rigde"))
     assert "LPI-P has none" in refusal("run", **small("siglip", router="learned"))
     assert "one a task" in refusal("run", **small("siglip", **{"train.all_tasks": True}))

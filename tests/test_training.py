@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from benchmark import cpu_kernels
+from benchmark.data.examples import Text
 from benchmark.tracks.retrieval import _random_crop, contrastive_loss
+from benchmark.training import Trainer
 from tests.support import parts
 from tests.support.commands import refusal, rows, run
 from tests.support.parts import BACKBONES, relative_error
@@ -112,6 +114,21 @@ def test_a_last_batch_of_one_and_fewer_items_than_keys_or_k(small, backbone):
     folder = run(small(backbone, batch_size=2, **{"dataset.train_cap": 3, "dataset.test_cap": 1}))
     assert rows(folder / "timing.csv")[1]["items"] == "6"
     assert len(rows(folder / "recall.csv")) == (18 if backbone == "siglip" else 9)
+
+
+def test_one_text_takes_each_images_texts_in_turn(small, monkeypatch):
+    built = parts.build(small("siglip", epochs=3, **{"train.one_text": True}))
+    scenes, taken = built.examples()[:2], []
+    examples = [e._replace(text=Text(words)) for e in scenes for words in "abc"]
+    trainer = Trainer(built.track, built.begin(), lambda _: {}, examples, {})
+    batch = trainer.batch
+    monkeypatch.setattr(
+        trainer, "batch", lambda rows, seed: taken.append(rows) or batch(rows, seed)
+    )
+    for epoch in range(3):
+        trainer.run_epoch(epoch, lambda _: None)
+    assert [sorted(row // 3 for row in chosen) for chosen in taken] == [[0, 1]] * 3
+    assert sorted(row for chosen in taken for row in chosen) == list(range(6))
 
 
 @pytest.mark.parametrize("method", ["zero_shot", "lpi_p"])

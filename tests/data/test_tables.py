@@ -179,3 +179,21 @@ def test_tasks_without_training_or_test_data(small, root):
     assert "Left out 6 val queries of person, which has no training data" in err
     assert {(r["stage"], r["task"]) for r in rows(root / "run/recall.csv")} == {("1", "animal")}
     assert {row["forgetting"] for row in rows(root / "run/summary.csv")} == {""}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_holdout_tests_on_training_photos_and_reads_no_test_photo(root, seed):
+    whole = load(listed := formats.table(root)).splits["train"]
+    for path in root.glob("val2014/*"):
+        path.unlink()
+    parted = load(listed, **{"dataset.holdout": 0.25, "dataset.seed": seed})
+    kept, held, all_ = (
+        {example.picture.id for examples in tasks.values() for example in examples}
+        for tasks in (parted.splits["train"], parted.splits["val"], whole)
+    )
+    assert not parted.faults
+    assert (len(kept), len(held), kept | held) == (7, 2, all_)
+
+
+def test_generated_scenes_take_no_holdout():
+    assert "another --dataset.seed" in refusal("data", "inspect", **{"dataset.holdout": 0.2})
