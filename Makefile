@@ -15,7 +15,7 @@ results: .venv/.installed
 	$(VENV) -m benchmark sweep results/grid.yaml --out results/runs/published
 	rm -rf results/published
 	cp -r results/runs/published results/published
-	rm -rf results/published/*/*/weights results/published/*/*/.[a-z]*
+	rm -rf results/published/*/*/weights results/published/*/*/.lock
 	$(MAKE) tables
 
 tables: .venv/.installed

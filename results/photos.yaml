@@ -8,4 +8,3 @@ grid:
   - {suite: coco, backbone: siglip, method: [zero_shot, lpi_p, lpi_plus], seed: [0, 1, 2]}
   - {suite: refcoco, backbone: owlvit, method: lpi_p, router: [gaussian, ridge, random, oracle]}
   - {suite: refcoco, backbone: owlvit, method: lpi_p, router: ridge, route_by: both}
-  - {suite: coco, backbone: siglip, method: lpi_p, router: [gaussian, ridge, random, oracle]}
