@@ -73,7 +73,14 @@ class Predictor:
         if method_digest(type(self.method)) != results.provenance.identity["digest.method source"]:
             progress.note(f"The method's code has changed since it wrote {folder}.")
         self.routers = build_routers(settings, self.method)
-        restore(folder, self.tasks, self.method, self.routers, self.backbone.runtime.device)
+        restore(
+            folder,
+            self.tasks,
+            self.method,
+            self.routers,
+            settings.seed,
+            self.backbone.runtime.device,
+        )
 
     def predict(self, paths: Sequence[Path], words: str, picture: Path | None) -> dict[str, Any]:
         if fault := text_fault(words):

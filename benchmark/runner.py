@@ -16,12 +16,11 @@ from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.runs.folder import RunFolder
-from benchmark.runs.learned import load_task, restore, save_task
+from benchmark.runs.learned import begin_seeded, load_task, restore, save_task
 from benchmark.runs.queries import query_files
 from benchmark.runs.results import Outcomes, Provenance, Results, encode_outcomes, outcomes_file
 from benchmark.runs.tables import summary_rows
 from benchmark.settings import Modality
-from benchmark.storage import derived_seed
 from benchmark.timing import Timing
 from benchmark.tracks.base import Track
 from benchmark.training import Trainer, epoch_choices
@@ -57,7 +56,14 @@ class Runner:
         tasks, done = self.dataset.tasks, provenance.stages_done
         if not done:
             self._describe(provenance)
-        restore(self.folder.path, tasks[:done], self.method, self.routers, self.device)
+        restore(
+            self.folder.path,
+            tasks[:done],
+            self.method,
+            self.routers,
+            self.settings.seed,
+            self.device,
+        )
         interrupted = self._resume(done)
         if trained:
             self._adopt_records(trained)
@@ -109,9 +115,7 @@ class Runner:
             self.folder.write(name, content)
 
     def begin(self, task: str) -> Expert | None:
-        torch.manual_seed(derived_seed(self.settings.seed, task))
-        expert = self.method.begin_task(task)
-        return expert and expert.to(self.device)
+        return begin_seeded(self.method, task, self.settings.seed, self.device)
 
     def _adopt_records(self, trained: Results) -> None:
         progress.note(f"Taking the trained weights of {trained.folder}.")

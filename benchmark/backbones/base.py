@@ -158,10 +158,8 @@ class Backbone(ABC):
                 m: p[layer] * self._scale(m, layer) for m, p in prompts.items() if layer < len(p)
             }
             if expert and now:
-                fused, per_query = (
-                    layer in expert.fused_layers,
-                    "image" in now and now["image"].ndim > 2,
-                )
+                fused = layer in expert.fused_layers
+                per_query = "image" in now and now["image"].ndim > 2
                 if pairing is not None and (fused or per_query):
                     streams["image"], pairing = streams["image"].select(pairing), None
                 for modality in (m for m in inputs if m in now):

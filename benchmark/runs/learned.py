@@ -11,7 +11,7 @@ from benchmark.memo import weights_of
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.settings import Modality
-from benchmark.storage import write_atomically
+from benchmark.storage import derived_seed, write_atomically
 
 
 def _path(folder: Path, stage: int) -> Path:
@@ -45,15 +45,22 @@ def load_task(
             expert.eval().requires_grad_(False)
 
 
+def begin_seeded(method: Method, task: str, seed: int, device: torch.device) -> Expert | None:
+    torch.manual_seed(derived_seed(seed, task))
+    expert = method.begin_task(task)
+    return expert and expert.to(device)
+
+
 def restore(
     folder: Path,
     tasks: Sequence[str],
     method: Method,
     routers: Mapping[Modality, Router],
+    seed: int,
     device: torch.device,
 ) -> None:
     """Take a new method and its routers through a run's finished tasks."""
     for stage, task in enumerate(tasks):
-        expert = method.begin_task(task)
+        expert = begin_seeded(method, task, seed, device)
         if method.trains:
-            load_task(folder, stage, expert and expert.to(device), routers)
+            load_task(folder, stage, expert, routers)

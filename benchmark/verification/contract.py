@@ -74,7 +74,8 @@ class _Trial:
 
     def reloads(self) -> str | None:
         trained, method = self.trained, self._launch("new").runner.method
-        restore(trained.folder.path, trained.dataset.tasks, method, {}, trained.device)
+        seed = trained.settings.seed + 1  # The same seed would draw an unsaved tensor again.
+        restore(trained.folder.path, trained.dataset.tasks, method, {}, seed, trained.device)
         for task in trained.dataset.tasks:
             before, after = (self._outputs(m.expert(task), 8) for m in (trained.method, method))
             if not _agree(before, after):
