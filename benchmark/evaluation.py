@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmark.data.examples import Example
-from benchmark.features import Features, routed_by
+from benchmark.features import Features
 from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert
 from benchmark.routing import Router
@@ -76,8 +76,8 @@ class Evaluator:
     def _route(self, modality: Modality, router: Router, truth: Tensor) -> Tensor:
         if router.given_true_task:
             return truth
-        seen = routed_by(modality, self.track.settings)
-        return router.route(torch.cat([self._unprompted(modality, len(truth), m) for m in seen], 1))
+        features = partial(self._unprompted, modality, len(truth))
+        return router.route(self.track.router_input(modality, features))
 
     def _unprompted(self, modality: Modality, count: int, tower: Modality) -> Tensor:
         """One tower's features of the first queries of a modality."""

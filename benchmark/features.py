@@ -13,7 +13,7 @@ from benchmark.catalog import PACKAGE
 from benchmark.data.examples import Example, Splits, Text
 from benchmark.encoding import encode_all, images_per_pass
 from benchmark.prefetch import chunks
-from benchmark.settings import Modality, Settings
+from benchmark.settings import Modality
 from benchmark.storage import Cache, digest, source_digest
 
 LIBRARIES = ("torch", "torchvision", "transformers", "open_clip_torch", "pillow", "numpy")
@@ -26,13 +26,6 @@ def item_of(example: Example, modality: Modality) -> tuple[str, Any]:
     if modality == "image":
         return example.picture.digest, example.picture
     return example.text.words, Text(example.text.words)
-
-
-def routed_by(modality: Modality, settings: Settings) -> tuple[Modality, ...]:
-    """What a router sees of its queries. It gets those features side by side."""
-    if settings.track == "retrieval":
-        return (modality,)
-    return ("image", "text") if settings.route_by == "both" else (settings.route_by,)
 
 
 class Features:

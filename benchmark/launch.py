@@ -165,16 +165,17 @@ def build_method(
 ) -> Method:
     if settings.train.all_tasks and kind.is_routed():
         raise BenchmarkError(f"--train.all_tasks needs one expert; {kind.label} has one a task.")
+    track = TRACKS[settings.track]
     setup = Setup(
         widths={modality: tower.width for modality, tower in backbone.towers.items()},
         layers=backbone.layers,
         slots=settings.prompts.slots,
         depth=settings.prompts.depth,
         related=related_tasks(tasks, settings.dataset.related, backbone),
-        feature_widths={m: backbone.feature_widths[m] for m in TRACKS[settings.track].directions},
+        feature_widths={m: backbone.feature_widths[m] for m in track.directions},
         projections={name: (w.shape[1], w.shape[0]) for name, w in backbone.projections.items()},
         layer_of=backbone.layer_of,
-        has_boxes=settings.track == "grounding",
+        has_boxes=track.has_boxes,
     )
     # One by one, since msgspec leaves a cache on a class, which would change a notebook's digest.
     types = get_type_hints(kind.Options)

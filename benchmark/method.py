@@ -6,7 +6,7 @@ T tokens.
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -29,8 +29,8 @@ class Setup:
     related: frozenset[frozenset[str]]
     feature_widths: Mapping[Modality, int]  # E, of each modality that routes
     projections: Mapping[str, tuple[int, int]]  # each attention projection's widths, in and out
-    layer_of: Mapping[str, int] = field(default_factory=dict)  # each attention projection's
-    has_boxes: bool = False  # whether an expert's `rescore` would be called
+    layer_of: Mapping[str, int]  # each attention projection's
+    has_boxes: bool  # whether an expert's `rescore` would be called
 
 
 class Expert(nn.Module):

@@ -18,7 +18,6 @@ from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import clean_caption
 from benchmark.encoding import encode_all
 from benchmark.errors import BenchmarkError
-from benchmark.features import routed_by
 from benchmark.launch import build_method, build_routers, weights_digest
 from benchmark.method_source import method_class, method_digest
 from benchmark.resolve import Layer, resolve
@@ -87,7 +86,7 @@ class Predictor:
             raise BenchmarkError(f"--text cannot be {fault}.")
         words = clean_caption(words) if self.settings.dataset.clean_captions else words
         text, photos = Text(" ".join(words.split())), self._photos(paths)
-        if self.settings.track == "retrieval":
+        if not self.track.has_boxes:
             return self._rank(photos, text)
         if len(photos) > 1:
             raise BenchmarkError("A grounding run takes one --image.")
@@ -109,8 +108,7 @@ class Predictor:
         features = cache(lambda tower: encode_all(self.backbone, tower, items[tower], None))
         routes = torch.full((len(inputs),), len(self.tasks) - 1)
         if router := self.routers.get(modality):
-            seen = routed_by(modality, self.settings)
-            routes = router.route(torch.cat([features(tower) for tower in seen], dim=1))
+            routes = router.route(self.track.router_input(modality, features))
         answers: dict[int, tuple[str | None, Tensor]] = {}
         for route in routes.unique().tolist():
             task, rows = self.tasks[route], (routes == route).nonzero()[:, 0].tolist()

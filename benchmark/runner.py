@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from benchmark import progress
 from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, Example
 from benchmark.evaluation import Evaluator
-from benchmark.features import Features, item_of, routed_by
+from benchmark.features import Features, item_of
 from benchmark.memo import Memo, expert_digest
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
@@ -194,11 +193,11 @@ class Runner:
     def _fit_keys(self, stage: int) -> dict[Modality, Tensor]:
         keys, expert = {}, self.method.expert(self.dataset.tasks[stage])
         for modality, router in self.routers.items():
-            seen = routed_by(modality, self.settings)
+            seen = self.track.routed_by(modality)
             distinct = {tuple(item_of(e, m)[0] for m in seen): e for e in self._examples(stage)}
+            features = partial(self.features.of, TRAIN, examples=list(distinct.values()))
             with self.timing.measure("keys", len(distinct)):
-                features = [self.features.of(TRAIN, m, list(distinct.values())) for m in seen]
-                keys[modality] = router.fit(torch.cat(features, dim=1), expert)
+                keys[modality] = router.fit(self.track.router_input(modality, features), expert)
         return keys
 
     def _evaluate(self, stage: int) -> None:

@@ -25,15 +25,8 @@ class Plain:
     def __init__(self, settings, model, layers, widths):
         self.settings, self.device = settings, "cuda" if torch.cuda.is_available() else "cpu"
         self.model, self.prompts = model.requires_grad_(False).eval().to(self.device), None
-        self.setup = Setup(
-            dict(zip(("image", "text"), widths, strict=True)),
-            12,
-            _SLOTS,
-            _DEPTH,
-            frozenset(),
-            {},
-            {},
-        )
+        widths = dict(zip(("image", "text"), widths, strict=True))
+        self.setup = Setup(widths, 12, _SLOTS, _DEPTH, frozenset(), {}, {}, {}, False)
         for modality, blocks in zip(("image", "text"), layers, strict=True):
             for layer, block in enumerate(blocks[:_DEPTH]):
                 block.register_forward_pre_hook(partial(self._add_prompt, modality, layer))

@@ -43,7 +43,7 @@ def test_a_task_trains_a_copy_of_the_previous_expert(small, inherit):
 @given(st.integers(0, 2**31), st.integers(0, 1))
 def test_a_word_favours_its_side_and_by_a_bounded_amount(seed, axis):
     torch.manual_seed(seed)
-    expert = PlacedUpdates(Setup({"text": 3}, 1, 1, 1, frozenset(), {}, {}), rank=1, gain=2)
+    expert = PlacedUpdates(Setup({"text": 3}, 1, 1, 1, frozenset(), {}, {}, {}, True), 1, gain=2)
     expert.direction.data[0, axis] = -1
     boxes, logits = torch.rand(1, 9, 4), torch.randn(1, 9)
     pointing, other, padding = 5 * torch.eye(3)[0], torch.eye(3)[1], torch.zeros(3)

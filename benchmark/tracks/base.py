@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -29,12 +30,21 @@ class Track(ABC):
     directions: ClassVar[dict[Modality, str]]
     """Each kind of query, under the modality that routes it."""
 
+    has_boxes: ClassVar[bool] = False
+
     outputs_are_features: ClassVar[bool] = False
     """Whether the unprompted model's outputs are the routing features themselves."""
 
     def __init__(self, backbone: Any) -> None:
         self.backbone = backbone
         self.settings: Settings = backbone.settings
+
+    def routed_by(self, modality: Modality) -> tuple[Modality, ...]:
+        """The towers whose unprompted features a router sees of these queries."""
+        return (modality,)
+
+    def router_input(self, modality: Modality, features: Callable[[Modality], Tensor]) -> Tensor:
+        return torch.cat([features(tower) for tower in self.routed_by(modality)], dim=1)
 
     @abstractmethod
     def training_batch(

@@ -32,7 +32,12 @@ class GroundingBatch(NamedTuple):
 
 class Grounding(Track):
     directions: ClassVar[dict[Modality, str]] = {"image": "box"}
+    has_boxes = True
     backbone: GroundingBackbone
+
+    def routed_by(self, modality: Modality) -> tuple[Modality, ...]:
+        seen = self.settings.route_by
+        return ("image", "text") if seen == "both" else (seen,)
 
     def training_batch(
         self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
