@@ -10,15 +10,14 @@ from typing import Any
 from benchmark.errors import BenchmarkError, unknown
 
 PACKAGE = Path(__file__).parent
+METHODS = PACKAGE.parent / "methods"
 PAPER = PACKAGE / "paper.yaml"
 
 
 def entries(kind: str) -> dict[str, Path]:
     """The file of each method, router, suite, backbone or recipe, by name."""
-    if kind == "method":
-        paths = Path(importlib.import_module("methods").__path__[0]).glob("[!_.]*.py")
-    else:
-        paths = (PACKAGE / f"{kind}s").glob("[!_.]*.py" if kind == "router" else "*.yaml")
+    folder = METHODS if kind == "method" else PACKAGE / f"{kind}s"
+    paths = folder.glob("[!_.]*.py" if kind in ("method", "router") else "*.yaml")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
 
 

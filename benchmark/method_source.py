@@ -52,9 +52,19 @@ def short_name(method: str) -> str:
     return Path(method).name.replace(":", ".")
 
 
+def _claim_the_methods_package() -> None:
+    """Python would prefer a `methods` in the working folder, and many projects have one."""
+    spec = importlib.util.spec_from_file_location("methods", catalog.METHODS / "__init__.py")
+    assert spec is not None
+    found = sys.modules.setdefault("methods", importlib.util.module_from_spec(spec))
+    if not any(map(catalog.METHODS.samefile, getattr(found, "__path__", ()))):
+        raise BenchmarkError(f"{found} hides the built-in methods. Give it another name.")
+
+
 def method_class(method: str) -> Any:
     from benchmark.method import Method
 
+    _claim_the_methods_package()
     try:
         if _is_file(method):
             sources = frozenset(_sources(Path(method), None))

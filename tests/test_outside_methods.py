@@ -1,6 +1,7 @@
 """Methods that live outside the package: files, importable names and a notebook's classes."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -85,6 +86,19 @@ def test_a_built_in_method_keeps_its_settings_under_any_name_and_in_a_subclass()
     Path("mine.py").write_text("from methods.maple import Maple\nclass Mine(Maple): pass")
     for name in (str(catalog.find("method", "maple")), "methods.maple:Maple", "mine.py"):
         assert resolve({"method": name}).train.rate == 0.003
+
+
+def test_a_projects_own_methods_package_does_not_hide_the_built_in_ones():
+    Path("methods").mkdir()
+    Path("methods/__init__.py").write_text("raise SystemExit(3)")
+    Path("grid.yaml").write_text("grid: {method: lpi_p}")
+    command = [sys.executable, "-m", "benchmark", "sweep", "grid.yaml", "--dry-run"]
+    assert subprocess.check_output(command, text=True).splitlines() == ["--method lpi_p", "1 runs"]
+
+
+def test_another_methods_module_that_is_already_imported_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "methods", ModuleType("methods"))
+    assert "hides the built-in methods" in refusal("run", method="lpi_p")
 
 
 def test_a_saved_config_takes_no_other_method(small):
