@@ -17,12 +17,14 @@ from benchmark.runs.tables import KS
 
 _DEPTH = "prompts.depth"
 _BARS = "Bars are one standard deviation over runs."
+_COLOURS = (
+    *("#555555", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9"),
+    *("#882255", "#999933", "#000000", "#332288", "#AAAAAA"),
+)
 _LINES = [
     {"color": colour, "marker": marker, "linestyle": dashes}
     for colour, marker, dashes in zip(
-        itertools.cycle(
-            ("#555555", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9")
-        ),
+        itertools.cycle(_COLOURS),
         "xs^Dov*P<>phXd",
         itertools.cycle((":", "--", "-.", (0, (4, 1, 1, 1, 1, 1)), "-")),
     )

@@ -1,7 +1,8 @@
 """The supplement's grids: an example a task, with each method's five best boxes."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from matplotlib import patheffects
 from matplotlib.axes import Axes
@@ -14,11 +15,11 @@ from benchmark.boxes import BOX_COLOURS
 from benchmark.errors import BenchmarkError
 from benchmark.prefetch import chunks
 from benchmark.reports.charts import Chart, short
-from benchmark.reports.comparisons import ROLES, Comparison
+from benchmark.reports.comparisons import ROLES, Comparison, Variant
 from benchmark.reports.scores import Key
 from benchmark.runs.results import Query
 
-_TASKS_PER_GRID = 6
+_TASKS_PER_GRID, _METHODS_PER_GRID = 6, 7
 _LINE_LENGTH, _MOST_LINES = 18, 6
 _CAPTION = (
     "A seeded example of each task. The target is white; the five best boxes are blue, cyan, red, "
@@ -26,15 +27,22 @@ _CAPTION = (
 )
 
 
+def _column_groups(variants: Sequence[Variant]) -> list[Sequence[Variant]]:
+    """Where the supplement's methods are all present, they get its grid to themselves."""
+    own = [variant for variant in variants if variant.method in ROLES.values()]
+    if len(own) != len(ROLES):
+        return chunks(variants, _METHODS_PER_GRID)
+    return [own, *chunks([v for v in variants if v not in own], _METHODS_PER_GRID)]
+
+
 def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
     first, queries = comparison.first, comparison.first.sorted_queries(key)
-    variants = [v for v in comparison.main if v.method in ROLES.values()]
-    variants = variants if len(variants) == len(ROLES) else comparison.main
-    found = [variant.runs[0].last(key, "boxes") for variant in variants]
     example_of = {query.task: row for row, query in enumerate(queries) if query.thumbnail}
     rows = [example_of[task] for task in first.tasks if task in example_of]
-    titles = ["Ground truth", *(short(variant.label) for variant in variants)]
-    for number, part in enumerate(chunks(rows, _TASKS_PER_GRID), 1):
+    parts = itertools.product(_column_groups(comparison.main), chunks(rows, _TASKS_PER_GRID))
+    for number, (variants, part) in enumerate(parts, 1):
+        found = [variant.runs[0].last(key, "boxes") for variant in variants]
+        titles = ["Ground truth", *(short(variant.label) for variant in variants)]
         figure = Figure((1.35 * (len(titles) + 1), 1.3 * len(part) + 0.6), layout="constrained")
         for line, row in zip(
             figure.subplots(len(part), len(titles) + 1, squeeze=False), part, strict=True

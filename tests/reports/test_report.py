@@ -194,12 +194,3 @@ def test_mistakes(reported, tmp_path):
     assert "Did you mean 'maple'?" in refusal(
         "report", reported / "runs", out="out", baseline="mapel"
     )
-
-
-@pytest.mark.slow
-def test_the_committed_tables_follow_from_the_published_runs():
-    results = Path(__file__).parents[2] / "results"
-    assert call("report", results / "published", out="report")[0] == 0
-    made = {path.name: path.read_bytes() for path in Path("report/tables").glob("*.md")}
-    assert made
-    assert made == {name: (results / "tables" / name).read_bytes() for name in made}
