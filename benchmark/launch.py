@@ -72,7 +72,10 @@ class Launch:
     def run(self) -> Results:
         folder, stored = self.folder, self.folder.stored()
         if stored and stored.environments[-1]["code_digest"] != code_digest():
-            progress.note(f"The benchmark's own code has changed since it wrote {folder.path}.")
+            progress.note(
+                f"The benchmark's own code has changed since it wrote {folder.path}. "
+                "To compute all of it with this code, delete that folder or give another --out."
+            )
         if stored and stored.finished:
             progress.note("This run is already finished.")
             folder.restore_tables()

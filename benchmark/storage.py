@@ -39,9 +39,10 @@ def source_digest(paths: Iterable[Path]) -> str:
 
 
 def stamp(path: str | Path) -> tuple[int, int]:
-    """Size and modification time: a file with the same stamp is not read again."""
+    """Size and time of the last change: a file with the same stamp is not read again."""
     status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+    # tar, rsync and `cp -p` set the modification time back, but cannot set the other.
+    return status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
 
 
 def write_atomically(path: Path, *parts: bytes | io.BytesIO) -> None:

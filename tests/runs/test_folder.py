@@ -1,7 +1,9 @@
 import errno
 import gc
 import json
+import os
 import shutil
+import time
 import weakref
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from safetensors.torch import load_file
 from benchmark import catalog, method_source
 from benchmark.launch import Launch
 from benchmark.resolve import resolve
-from benchmark.storage import exclusively, source_digest
+from benchmark.storage import Cache, exclusively, file_digest, source_digest
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 
@@ -121,6 +123,15 @@ def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatc
     assert "holds a different run" in refusal("run", **flags, out=folder)
     assert snapshot(folder) == before
     assert results_of(run(flags, "warm")) == results_of(run(flags | {"cache": "empty"}, "cold"))
+
+
+def test_a_file_replaced_by_one_of_the_same_size_and_date_is_read_again():
+    cache, path = Cache("cache"), Path("weights")
+    for content in (b"old", b"new"):
+        time.sleep(0.02)  # File times are no finer than the kernel's tick.
+        path.write_bytes(content)
+        os.utime(path, (0, 0))
+        assert cache.file_digest(path) == file_digest(path)
 
 
 def test_a_folder_with_other_files_is_left_alone(small, tmp_path):
