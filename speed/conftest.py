@@ -1,5 +1,7 @@
 """Speed measurements, `tox -e bench`, each also as a share of the matrix-product peak."""
 
+import subprocess
+import sys
 import time
 from functools import cache
 
@@ -8,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from benchmark import process
+from benchmark import catalog, process
 from benchmark.runtime import Runtime
 from tests.support import seeded
 
@@ -67,6 +69,18 @@ def measure(benchmark, request):
             info["% of peak"] = 100 * counter.get_total_flops() / seconds / product_speed(precision)
         _rows.append((request.node.name.removeprefix("test_"), info))
         return result
+
+    return timed
+
+
+@pytest.fixture
+def command(measure):
+    """Time a command line in a new process, from the checkout. Returns what it printed."""
+
+    def timed(line, *more):
+        words = [sys.executable, "-m", "benchmark", *line.split(), *more]
+        options = {"cwd": catalog.PACKAGE.parent, "stderr": subprocess.STDOUT}
+        return measure(lambda: subprocess.check_output(words, **options), 1)
 
     return timed
 

@@ -1,11 +1,9 @@
-"""Start-up, data loading and ranking, up to the size of COCO."""
+"""Data loading and ranking, up to the size of COCO."""
 
 import json
 import random
 import resource
 import shutil
-import subprocess
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -15,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from benchmark import catalog
 from benchmark.data.dataset import load_dataset
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.data.index import read_index
@@ -24,35 +21,6 @@ from benchmark.ranks import retrieval_ranks
 from benchmark.resolve import resolve_data
 from benchmark.storage import Cache
 from tests.support import formats
-
-_RUN = "tests/baselines/tiny/lpi_p"
-_IMAGE = min((catalog.PACKAGE.parent / _RUN).glob("thumbnails/*")).relative_to(
-    catalog.PACKAGE.parent
-)
-_COMMANDS = {
-    "help": "--help",
-    "list": "list",
-    "inspect": "data inspect",
-    "run": "run --method zero_shot --suite tiny --out {}",
-    "sweep": "sweep results/grid.yaml --dry-run",
-    "paper": "paper --dry-run",
-    "check": f"check {_RUN} --against {_RUN}",
-    "verify-method": "verify-method lpi_p",
-    "report": f"report {_RUN} --out {{}}",
-    "predict": f"predict {_RUN} --image {_IMAGE} --text car --picture {{}}/boxes.png",
-    "import": "import tests/expected/authors-runs/no_interaction.json --out {}",
-}
-
-
-@pytest.mark.parametrize("command", _COMMANDS.values(), ids=_COMMANDS)
-def test_start_up(measure, tmp_path, command):
-    words = [sys.executable, "-m", "benchmark", *(w.format(tmp_path) for w in command.split())]
-    assert (
-        measure(
-            lambda: subprocess.run(words, cwd=catalog.PACKAGE.parent, capture_output=True), 1
-        ).returncode
-        == 0
-    )
 
 
 def write_coco(root, count):
@@ -126,6 +94,11 @@ def read(root, step):
 def test_annotations(measure_alone, coco, step, visit):
     """These run in order on one cache. `load` adds checking the photos, which are tiny here."""
     assert measure_alone(read, coco, step) > 50_000
+
+
+@pytest.mark.parametrize("visit", ["first", "next"])
+def test_inspect(command, coco, visit):
+    assert command("data inspect --suite coco --data", coco, "--cache", coco / "cache-2")
 
 
 def rank(count):

@@ -1,0 +1,113 @@
+"""Each command as users type it, on a small and on a large input."""
+
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+from benchmark import catalog
+from benchmark.runs.results import PROVENANCE, QUERIES
+from benchmark.sweeps.grid import MOST_RUNS
+from tests.support import formats
+
+_ROOT = catalog.PACKAGE.parent
+_RUN = "tests/baselines/tiny/lpi_p"
+_PRINTING = {
+    "help": "--help",
+    "list": "list",
+    "inspect": "data inspect",
+    "sweep": "sweep results/grid.yaml --dry-run",
+    "paper": "paper --dry-run",
+    "check": f"check {_RUN} --against {_RUN}",
+    "verify-method": "verify-method lpi_p",
+}
+_WRITING = {
+    "run": "run --method zero_shot --suite tiny",
+    "report": f"report {_RUN}",
+    "report published": "report results/published",
+    "import": "import tests/expected/authors-runs/no_interaction.json",
+}
+_COPIES = 30  # of 360 queries: the size of RefCOCO's validation split
+
+
+@pytest.mark.parametrize("line", _PRINTING.values(), ids=_PRINTING)
+def test_printing(command, line):
+    assert command(line)
+
+
+@pytest.mark.parametrize("line", _WRITING.values(), ids=_WRITING)
+def test_writing(command, tmp_path, line):
+    assert command(line, "--out", tmp_path)
+
+
+def test_the_largest_sweep(command, tmp_path):
+    (grid := tmp_path / "grid.yaml").write_text(
+        f"grid: {{method: lpi_p, seed: {list(range(MOST_RUNS))}}}"
+    )
+    assert f"{MOST_RUNS} runs".encode() in command("sweep --dry-run", grid)
+
+
+@pytest.mark.parametrize(("suite", "count"), [("tiny", 1), ("tiny-retrieval", 200)])
+def test_predict(command, tmp_path, suite, count):
+    photos = [tmp_path / f"{number}.jpg" for number in range(count)]
+    for number, path in enumerate(photos):
+        formats.photo(number, (640, 480)).save(path)
+    line = f"predict tests/baselines/{suite}/lpi_p --text car --picture"
+    assert b"score" in command(line, tmp_path / "boxes.png", "--image", *photos)
+
+
+@pytest.mark.parametrize("count", [10, 2000])
+def test_fetch(command, tmp_path, monkeypatch, count):
+    """From a server in this process, so the network's own time is left out."""
+    (site := tmp_path / "site/val2014").mkdir(parents=True)
+    names = [f"COCO_val2014_{number:012}.jpg" for number in range(count)]
+    for number, name in enumerate(names):
+        formats.photo(number, (640, 480)).save(site / name)
+    common = {"filepath": "val2014", "split": "test", "sentences": [{"raw": "a dog"}]}
+    images = [common | {"filename": name, "cocoid": n} for n, name in enumerate(names)]
+    formats.save_json(tmp_path / "data/dataset_coco.json", {"images": images})
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = partial(SimpleHTTPRequestHandler, directory=site.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        line = f"data fetch --suite karpathy --test-only --mirror http://127.0.0.1:{server.server_port}"
+        command(line, "--data", tmp_path / "data", "--cache", tmp_path / "cache")
+        server.shutdown()
+    assert len(list(tmp_path.glob("data/val2014/*"))) == count
+
+
+def enlarge(run, out, seed):
+    """A copy in which each query stands for several, on photos of their own."""
+    shutil.copytree(run, out)
+    queries = map(json.loads, (run / QUERIES).read_text().splitlines())
+    copies = (q | {"image": f"{q['image']}-{n}"} for q in queries for n in range(_COPIES))
+    (out / QUERIES).write_text("\n".join(map(json.dumps, copies)))
+    for path in out.glob("outcomes/*"):
+        with np.load(path) as stored:
+            arrays = {name: rows.repeat(_COPIES, axis=0) for name, rows in stored.items()}
+        np.savez_compressed(path, **arrays)
+    provenance = json.loads((run / PROVENANCE).read_text())
+    provenance["identity"]["seed"] = seed
+    formats.save_json(out / PROVENANCE, provenance)
+
+
+@pytest.fixture(scope="module")
+def large_runs(tmp_path_factory):
+    """Four methods with three seeds each, over 12 tasks."""
+    folder = tmp_path_factory.mktemp("runs")
+    for run in (_ROOT / "results/published/scenes").iterdir():
+        for seed in range(3):
+            enlarge(run, folder / f"{run.name}-{seed}", seed)
+    return folder
+
+
+def test_large_report(command, large_runs, tmp_path):
+    assert command("report", large_runs, "--out", tmp_path)
+
+
+def test_large_check(command, large_runs):
+    assert b"No change" in command("check", run := min(large_runs.iterdir()), "--against", run)
