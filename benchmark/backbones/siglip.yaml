@@ -5,6 +5,6 @@ prompts: {image: overlay, text: overlay, scale: all}
 batch_size: 16
 train: {rate: 0.05}
 per_method:
-  maple: {train: {rate: 0.003}}
+  maple: {train: {rate: 0.0003}}  # At 0.003 its experts drift out of one shared space.
   lora: {train: {rate: 0.001}}
   lpi_plus: {train: {rate: 0.001}}

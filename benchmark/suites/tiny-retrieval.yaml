@@ -11,6 +11,5 @@ epochs: 1
 batch_size: 4
 per_backbone:
   siglip: {model: {image_size: 160}}
-per_method:  # At their usual rates, Adam turns the rounding of another CPU into other scores.
-  maple: {train: {rate: 0.0003}}
+per_method:  # At its usual rate, Adam turns the rounding of another CPU into other scores.
   s_prompts: {train: {rate: 0.005}}
