@@ -10,11 +10,11 @@ demo: .venv/.installed
 test: .venv/.installed
 	$(VENV) -m tox
 
-# Hours on a CPU. It replaces the published runs, and keeps their weights out of git.
+# Hours on a CPU. It resumes if stopped, and then replaces the published runs, less their weights.
 results: .venv/.installed
 	$(VENV) -m benchmark sweep results/grid.yaml --out results/runs/published
 	rm -rf results/published
-	cp -r results/runs/published results/published
+	mv results/runs/published results/published
 	rm -rf results/published/*/*/weights results/published/*/*/.lock
 	$(MAKE) tables
 

@@ -12,6 +12,7 @@ from benchmark.errors import BenchmarkError, unknown
 PACKAGE = Path(__file__).parent
 METHODS = PACKAGE.parent / "methods"
 PAPER = PACKAGE / "paper.yaml"
+MODEL_LIBRARIES = ("torch", "torchvision", "transformers", "open_clip_torch", "pillow", "numpy")
 
 
 def entries(kind: str) -> dict[str, Path]:

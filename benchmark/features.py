@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from benchmark.backbones.base import Backbone
-from benchmark.catalog import PACKAGE
+from benchmark.catalog import MODEL_LIBRARIES, PACKAGE
 from benchmark.data.examples import Example, Splits, Text
 from benchmark.encoding import encode_all, images_per_pass
 from benchmark.prefetch import chunks
 from benchmark.settings import Modality
 from benchmark.storage import Cache, digest, source_digest
 
-LIBRARIES = ("torch", "torchvision", "transformers", "open_clip_torch", "pillow", "numpy")
 _SHARD = 2**14
 _SOURCES = ("backbones/**/*.py", "data/*.py", "cpu_kernels.py", "encoding.py", "runtime.py")
 
@@ -43,7 +42,7 @@ class Features:
             backbone.runtime.describe(),
             images_per_pass(backbone),
             source_digest(path for pattern in _SOURCES for path in PACKAGE.glob(pattern)),
-            [version(name) for name in LIBRARIES],
+            [version(name) for name in MODEL_LIBRARIES],
         )
         self._shards: list[dict[str, Any]] = []
         self._places: dict[tuple[str, Modality], dict[str, tuple[int, int]]] = {}

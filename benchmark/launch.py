@@ -21,7 +21,14 @@ from benchmark.routing import Router
 from benchmark.runner import Runner
 from benchmark.runs import reuse
 from benchmark.runs.folder import RunFolder
-from benchmark.runs.identity import code_digest, customised, environment, folder_name, identify
+from benchmark.runs.identity import (
+    by_this_code,
+    code_digest,
+    customised,
+    environment,
+    folder_name,
+    identify,
+)
 from benchmark.runs.results import Provenance, Results
 from benchmark.runtime import Runtime
 from benchmark.settings import RUNS, Modality, Settings
@@ -29,9 +36,11 @@ from benchmark.storage import Cache, digest
 from benchmark.tracks import TRACKS
 
 
-def run(settings: Settings, parent: Path = RUNS) -> Results:
-    """Run, resume, or find already finished: in `settings.out`, or else below `parent`."""
-    return Launch(settings, parent).run()
+def run(settings: Settings) -> Results:
+    """Run, resume, or find that this code has finished it."""
+    launch = Launch(settings)
+    launch.pass_over_old_results()
+    return launch.run()
 
 
 class Launch:
@@ -69,13 +78,22 @@ class Launch:
             self.folder,
         )
 
+    def pass_over_old_results(self) -> None:
+        """What other code finished must not pass for this code's answer."""
+        path, stored = self.folder.path, self.folder.stored()
+        if not stored or not stored.finished or by_this_code(stored):
+            return
+        old = f"{path} was finished by another version of the benchmark's code"
+        if self.settings.out:
+            raise BenchmarkError(f"{old}. Choose another --out.")
+        progress.note(f"{old}, so this run gets a folder of its own.")
+        own = path.with_name(f"{path.name}.{code_digest()[:6]}")
+        self.folder = RunFolder(own, self.folder.identity)
+
     def run(self) -> Results:
         folder, stored = self.folder, self.folder.stored()
-        if stored and stored.environments[-1]["code_digest"] != code_digest():
-            progress.note(
-                f"The benchmark's own code has changed since it wrote {folder.path}. "
-                "To compute all of it with this code, delete that folder or give another --out."
-            )
+        if stored and not by_this_code(stored):
+            progress.note(f"The benchmark's own code has changed since it wrote {folder.path}.")
         if stored and stored.finished:
             progress.note("This run is already finished.")
             folder.restore_tables()
@@ -87,9 +105,8 @@ class Launch:
         self.runner.timing.add("setup", 1, time.perf_counter() - self.started)
         with folder.locked():
             if stored := folder.stored():
-                stored.environments += [
-                    e for e in provenance.environments if e not in stored.environments
-                ]
+                earlier = [e for e in stored.environments if e not in provenance.environments]
+                stored.environments = earlier + provenance.environments
             try:
                 self.runner.run(stored or provenance, trained)
             except torch.OutOfMemoryError as error:

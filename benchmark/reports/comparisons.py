@@ -108,6 +108,12 @@ def _size_rank(method: str) -> tuple[bool, int, str]:
     return method == order[-1], order.index(method) if method in order else len(order), method
 
 
+def _plainness(run: Scores) -> tuple[object, ...]:
+    """Age decides last: a run at a former default counts as not customised too."""
+    chosen = [(name, str(run.identity[name])) for name in run.provenance.customised]
+    return len(chosen), chosen, run.age
+
+
 def _variants(runs: list[Scores]) -> list[Variant]:
     groups: dict[str, list[Scores]] = defaultdict(list)
     for run in runs:
@@ -115,8 +121,7 @@ def _variants(runs: list[Scores]) -> list[Variant]:
     settings = [
         {n: v for n, v in g[0].identity.items() if n not in _REPEATS} for g in groups.values()
     ]
-    plainest = min(groups.values(), key=lambda group: len(group[0].provenance.customised))
-    base = plainest[0].identity
+    base = min(runs, key=_plainness).identity
     variants = [
         Variant(group, {n: v for n, v in own.items() if v != base.get(n)})
         for own, group in zip(settings, groups.values(), strict=True)
@@ -131,14 +136,19 @@ def find_runs(folders: Iterable[Path]) -> list[Scores]:
             raise BenchmarkError(f"There is no run in {folder}.")
         for run in (Scores(path.parent) for path in found):
             if run.provenance.finished:
-                runs.setdefault(digest(run.identity), run)  # A copy is no further sample.
+                same = runs.get(key := digest(run.identity), run)  # A repeat is no further sample.
+                runs[key] = min(same, run, key=lambda one: one.age)
             else:
                 progress.note(f"Leaving out {run.folder}, which is not finished.")
     if not runs:
         raise BenchmarkError("None of these runs is finished.")
-    return sorted(
-        runs.values(), key=lambda run: (run.identity["seed"], run.identity["order"] is not None)
-    )
+    return sorted(runs.values(), key=_seed_and_order)
+
+
+def _seed_and_order(run: Scores) -> tuple[int, int]:
+    """Methods' runs pair up, and their figures show one order, because all sort alike."""
+    order = run.identity["order"]
+    return run.identity["seed"], -1 if order is None else order
 
 
 def comparisons(runs: Sequence[Scores]) -> list[Comparison]:

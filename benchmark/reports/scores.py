@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmark.csv_text import cell
-from benchmark.runs.identity import DEFAULTS
-from benchmark.runs.results import Query, Results
+from benchmark.runs.identity import DEFAULTS, by_this_code
+from benchmark.runs.results import PROVENANCE, Query, Results
 from benchmark.runs.tables import KS
 
 Key = tuple[str, str]  # split, direction
@@ -23,6 +23,11 @@ class Scores(Results):
         super().__init__(folder)
         self.identity: dict[str, Any] = DEFAULTS | self.provenance.identity
         self.stored: Callable[..., Any] = cache(self.outcome)
+
+    @property
+    def age(self) -> tuple[bool, float]:
+        """Least for a run of this code, and then for the one written last."""
+        return not by_this_code(self.provenance), -(self.folder / PROVENANCE).stat().st_mtime
 
     @cached_property
     def summary(self) -> dict[Key, dict[int, dict[str, float]]]:

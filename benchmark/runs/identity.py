@@ -3,15 +3,17 @@
 import platform
 import subprocess
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from benchmark.catalog import PACKAGE
+from benchmark.catalog import MODEL_LIBRARIES, PACKAGE
 from benchmark.method_source import short_name
 from benchmark.resolve import resolve
+from benchmark.runs.results import Provenance
 from benchmark.settings import Settings
 from benchmark.storage import digest, source_digest
 
@@ -19,15 +21,6 @@ from benchmark.storage import digest, source_digest
 _PLACES = {"suite", "weights", "data", "cache", "out", "trained", "model.tokenizer"}
 # These only divide the same work differently, so a run that is short of memory can go on.
 _INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_size"}
-_LIBRARIES = (
-    "torch",
-    "torchvision",
-    "transformers",
-    "open_clip_torch",
-    "scikit-learn",
-    "numpy",
-    "pillow",
-)
 
 
 def _flat(settings: Settings) -> dict[str, Any]:
@@ -71,8 +64,14 @@ def folder_name(settings: Settings, identity: Mapping[str, Any]) -> Path:
     return Path(Path(settings.suite).stem, name)
 
 
+@cache
 def code_digest() -> str:
-    return source_digest(PACKAGE.rglob("*.py"))
+    """Of the benchmark's own code, less that of reports, which no run depends on."""
+    return source_digest(set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("reports/*.py")))
+
+
+def by_this_code(run: Provenance) -> bool:
+    return any(latest["code_digest"] == code_digest() for latest in run.environments[-1:])
 
 
 def environment(hardware: str) -> dict[str, Any]:
@@ -80,7 +79,7 @@ def environment(hardware: str) -> dict[str, Any]:
         "revision": _revision(),
         "code_digest": code_digest(),
         "python": platform.python_version(),
-        "libraries": {name: version(name) for name in _LIBRARIES},
+        "libraries": {name: version(name) for name in (*MODEL_LIBRARIES, "scikit-learn")},
         "hardware": hardware,
     }
 

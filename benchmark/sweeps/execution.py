@@ -21,13 +21,14 @@ Outcome = Path | str  # the run's folder, or why it failed
 
 class Attempt:
     def __call__(self, settings: Settings, parent: Path, bars: bool = True) -> Outcome:
-        from benchmark import launch
+        from benchmark.launch import Launch
 
         process.tune()
         if not bars:
             progress.hide_bars()
         try:
-            return launch.run(settings, parent).folder
+            # A grid is one job that resumes, so an upgrade does not cost it its finished runs.
+            return Launch(settings, parent).run().folder
         except (BenchmarkError, OSError) as error:
             return str(error)
         except Exception:

@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -170,6 +172,29 @@ def test_a_claims_verdict_follows_the_interval(reported, monkeypatch, gap, verdi
     assert {row[1] for row in claims.claims_table(comparison, contrasts).rows} == {
         "no verdict in a smoke test"
     }
+
+
+def copy_with(run, name, **settings):
+    path = Path(shutil.copytree(run, name), "provenance.json")
+    provenance = json.loads(path.read_bytes())
+    provenance["identity"] |= settings
+    formats.save_json(path, provenance)
+    return path
+
+
+def test_runs_line_up_by_their_task_order_whatever_their_folders(reported):
+    for name, order in zip("abcd", (2, 0, None, 1), strict=True):
+        copy_with(reported / "runs/5", name, order=order)
+    assert [run.identity["order"] for run in find_runs([Path()])] == [None, 0, 1, 2]
+
+
+@pytest.mark.parametrize("older", "ab")
+def test_a_run_at_a_former_default_is_a_variant(reported, older):
+    for name in "ab":
+        copy_with(reported / "runs/1", name, **{"train.rate": 1 if name == older else 2})
+    os.utime(f"{older}/provenance.json", (0, 0))
+    (comparison,) = comparisons(find_runs([Path()]))
+    assert [variant.label for variant in comparison.variants] == ["MaPLe", "MaPLe (rate 1)"]
 
 
 def test_kinds_of_written_expressions():

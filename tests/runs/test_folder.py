@@ -11,10 +11,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmark import catalog, method_source
+from benchmark import catalog, launch, method_source
 from benchmark.launch import Launch
+from benchmark.reports.comparisons import find_runs
 from benchmark.resolve import resolve
+from benchmark.runs.results import Results
+from benchmark.settings import RUNS
 from benchmark.storage import Cache, exclusively, file_digest, source_digest
+from benchmark.sweeps.execution import Attempt
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 
@@ -123,6 +127,21 @@ def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatc
     assert "holds a different run" in refusal("run", **flags, out=folder)
     assert snapshot(folder) == before
     assert results_of(run(flags, "warm")) == results_of(run(flags | {"cache": "empty"}, "cold"))
+
+
+def test_what_other_code_finished_is_kept_but_never_passed_off(small, monkeypatch):
+    flags = small("siglip", "s_prompts")
+    old = launch.run(resolve(flags)).folder
+    before = snapshot(old)
+    for module in ("launch", "runs.identity", "runs.reuse"):
+        monkeypatch.setattr(f"benchmark.{module}.code_digest", lambda: "edited")
+    assert "another version of the benchmark's code" in refusal("run", **flags, out=old)
+    new, again = (launch.run(resolve(flags)).folder for _ in range(2))
+    assert old != new == again
+    assert not Results(new).provenance.weights_from
+    assert [run.folder for run in find_runs([old.parent])] == [new]
+    assert Attempt()(resolve(flags), RUNS) == old
+    assert snapshot(old) == before
 
 
 def test_a_file_replaced_by_one_of_the_same_size_and_date_is_read_again():
