@@ -24,6 +24,21 @@ from benchmark.timing import Timing
 from benchmark.tracks.base import Track
 from benchmark.training import Trainer, epoch_choices
 
+Loss = tuple[int, str, int, str, float]  # stage, task, epoch, name, value
+
+
+def _losses_of(run: Results) -> list[Loss]:
+    """Of its finished stages."""
+    return [
+        (stage, run.tasks[stage], int(row["epoch"]), row["loss"], float(row["value"]))
+        for row in run.rows("losses.csv")
+        if (stage := int(row["stage"])) < len(run.tasks)
+    ]
+
+
+def _timing_of(run: Results) -> dict[str, tuple[int, float]]:
+    return {r["phase"]: (int(r["items"]), float(r["seconds"])) for r in run.rows("timing.csv")}
+
 
 class Runner:
     """A stage is done once provenance.json says so; all that it wrote before is written again."""
@@ -47,7 +62,7 @@ class Runner:
             )
             for split in dataset.test_splits
         ]
-        self.losses: list[tuple[int, str, int, str, float]] = []
+        self.losses: list[Loss] = []
         self.memo = Memo({})
 
     def run(self, provenance: Provenance, trained: Results | None) -> None:
@@ -65,7 +80,9 @@ class Runner:
         )
         interrupted = self._resume(done)
         if trained:
-            self._adopt_records(trained)
+            progress.note(f"Taking the trained weights of {trained.folder}.")
+            self.losses = _losses_of(trained)
+            self.timing.phases |= {p: s for p, s in _timing_of(trained).items() if p == "train"}
         trains = self.method.trains and not trained
         work = sum(self._work(stage, trains) for stage in range(done, len(tasks)))
         with progress.bar("Whole run", work) as advance:
@@ -116,22 +133,6 @@ class Runner:
     def begin(self, task: str) -> Expert | None:
         return begin_seeded(self.method, task, self.settings.seed, self.device)
 
-    def _adopt_records(self, trained: Results) -> None:
-        progress.note(f"Taking the trained weights of {trained.folder}.")
-        self.losses = [
-            (
-                int(r["stage"]),
-                trained.tasks[int(r["stage"])],
-                int(r["epoch"]),
-                r["loss"],
-                float(r["value"]),
-            )
-            for r in trained.rows("losses.csv")
-        ]
-        for row in trained.rows("timing.csv"):
-            if row["phase"] == "train":
-                self.timing.phases["train"] = int(row["items"]), float(row["seconds"])
-
     def _resume(self, stage: int) -> dict[str, Any] | None:
         """Take up the records and remembered outputs. Returns the stage's training, if begun."""
         before = self.folder.load_for_resume(f"before-{stage}")
@@ -140,9 +141,11 @@ class Runner:
             self.memo = Memo(before["memo"])
             for modality, router in self.routers.items():
                 router.sums = before["sums"][modality]
-        else:  # The working state is gone, but the routers' sums can be taken again.
+        elif stage:  # The working state is gone: the rest of the folder has to do.
             for earlier in range(stage):
                 self._fit_keys(earlier)
+            written = Results(self.folder.path)
+            before = {"losses": _losses_of(written), "timing": _timing_of(written)}
         if latest := during or before:
             self.losses = latest["losses"]
             for phase, (items, seconds) in latest["timing"].items():

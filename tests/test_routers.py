@@ -110,7 +110,8 @@ def test_sums_and_shared_weights_survive_an_interruption(small, method, router, 
         assert call("run", **flags, out="run")[0] == 130
     shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("resume"))
     assert results_of(run(flags)) == whole
-    assert results_of(run(flags, "bare"))["routing.csv"] == whole["routing.csv"]
+    bare = results_of(run(flags, "bare"))  # Its other batches change the scores' last bits.
+    assert all(bare[name] == whole[name] for name in ("routing.csv", "losses.csv"))
 
 
 def test_the_oracle_is_always_right_and_is_marked(small):
@@ -144,6 +145,12 @@ def test_only_the_text_can_route_two_tasks_of_one_photo(small):
 
     assert accuracy("image") == 50
     assert accuracy("text", trained="image") == accuracy("both", trained="image") == 100
+
+
+def test_a_run_without_weights_is_refused_before_anything_is_written(small):
+    shutil.rmtree(run(flags := small("siglip", "s_prompts")) / "weights")
+    assert "holds no weights" in refusal("run", **flags, router="ridge", trained="run")
+    assert not Path("results").exists()
 
 
 def test_mistakes(small):

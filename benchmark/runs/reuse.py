@@ -14,6 +14,8 @@ from benchmark.settings import ROUTING
 def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
     if not run.provenance.finished:
         return ["it is not finished"]
+    if not (run.folder / "weights").is_dir():
+        return ["it holds no weights"]
     return differences(run.provenance.identity | {n: identity[n] for n in ROUTING}, identity)
 
 
@@ -29,13 +31,12 @@ def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
 def sibling_run(folder: Path, identity: Mapping[str, Any]) -> Results | None:
     """Beside a folder with a default name. Weights from other code are not taken unasked."""
     pattern = f"{glob.escape(folder.name.rpartition('-')[0])}-*/{PROVENANCE}"
-    code = code_digest()
     for path in sorted(folder.parent.glob(pattern)):
         try:
             run = Results(path.parent)
         except BenchmarkError:
             continue
-        same_code = all(e["code_digest"] == code for e in run.provenance.environments)
-        if not _obstacles(run, identity) and same_code and (run.folder / "weights").is_dir():
+        same_code = all(e["code_digest"] == code_digest() for e in run.provenance.environments)
+        if not _obstacles(run, identity) and same_code:
             return run
     return None
