@@ -105,7 +105,7 @@ class Method(ABC):
     """If false, one expert is trained through all tasks, and nothing is routed."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Settings by dotted name, which the backbone, suite, recipe and user override."""
+    """Settings by dotted name, which override the backbone's. The suite, recipe and user win."""
 
     @dataclass(frozen=True)
     class Options:

@@ -141,10 +141,10 @@ def method_digest(kind: type) -> str:
     return _versions.get(kind) or _notebook_digest(kind)
 
 
-def built_in_parent(kind: type) -> str | None:
-    """The nearest built-in method that this one is or extends."""
+def built_in_lineage(kind: type) -> list[str]:
+    """The built-in methods that this one is or extends, the nearest first."""
     modules = (parent.__module__.partition(".") for parent in kind.__mro__)
-    return next((name for package, _, name in modules if package == "methods"), None)
+    return [name for package, _, name in modules if package == "methods"]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

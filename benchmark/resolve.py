@@ -1,22 +1,23 @@
-"""A run's settings from their layers: method, backbone, suite, recipe, config file, flags."""
+"""A run's settings from their layers: backbone, method, suite, recipe, config file, flags."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from benchmark import catalog, method_source, schema, yaml_files
 from benchmark.errors import BenchmarkError, unknown
-from benchmark.settings import ROUTING, Settings
+from benchmark.settings import ROUTING, Settings, TrackName
 from benchmark.yaml_files import plain_key
 
 FIELDS = schema.fields(Settings)
 
 _SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name} | {"options"}
-_PATHS = {"weights", "data", "cache", "out", "trained"}
-_TRACKS = ("grounding", "retrieval")
+_PATHS = {"weights", "data", "cache", "out", "trained", "model.tokenizer"}
+_TRACKS = get_args(TrackName)
+_CHOICES = ("method", "suite", "backbone", "recipe")  # These decide what the layers are.
 
 
 class Layer(NamedTuple):
@@ -45,11 +46,11 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
     users = [*files, Layer(flags, "Command line", Path())]
     suite_name, suite = _find_suite(users)
     chosen = {"suite": suite_name, "method": ""}
-    name, folder = _last(users, "method")
+    name, folder = last_named(users, "method")
     if name and with_method:  # A suite file travels with data, so it can name only a built-in.
         chosen["method"] = method_source.locate(name, folder)
     for key in ["method"] * (with_method and not name) + ["recipe", "backbone"]:
-        name = _last([suite, *users], key)[0] or {"recipe": "standard"}.get(key)
+        name = last_named([suite, *users], key)[0] or {"recipe": "standard"}.get(key)
         if not name:
             raise BenchmarkError(f"Choose a --{key}: {', '.join(catalog.entries(key))}.")
         chosen[key] = catalog.find(key, name).stem
@@ -59,22 +60,26 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
 
     known, layers = dict(FIELDS), [backbone, suite, recipe, *users]
     applying = set(chosen.items())
+    lineage: list[str] = []
     if with_method:
         method = method_source.method_class(chosen["method"])
         known |= schema.fields(method.Options, "options.")
-        # A subclass needs its parent's settings, such as the learning rate.
-        if parent := method_source.built_in_parent(method):
-            applying.add(("method", parent))
-        layers.insert(0, Layer(method.defaults, chosen["method"], Path()))
+        lineage = method_source.built_in_lineage(method)
+        applying |= {("method", name) for name in lineage[:1]}
+        layers.insert(1, Layer(method.defaults, chosen["method"], Path()))
     flat: dict[str, Any] = {}
     for layer in layers:
         # Backbones and recipes offer options to whichever method has them.
         optional = not with_method or layer is backbone or layer is recipe
-        for name, value in _flatten(layer, applying):
+        # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
+        inherited = {("method", name) for name in lineage if layer is backbone}
+        for name, value in _flatten(layer, applying | inherited):
             if name in known:
                 flat[name] = schema.convert(name, value, known[name].kind, layer.where)
                 if name in _PATHS and flat[name]:
-                    flat[name] = str((layer.folder / os.path.expanduser(flat[name])).absolute())
+                    path = (layer.folder / os.path.expanduser(flat[name])).absolute()
+                    if name != "model.tokenizer" or path.exists():  # or else it is a hub's name
+                        flat[name] = str(path)
             elif not (optional and name.startswith("options.")):
                 raise BenchmarkError(f"{layer.where}: {_unknown_setting(name, known)}")
     if flat["track"] != chosen["track"]:
@@ -104,15 +109,16 @@ def _settle_routing(flat: dict[str, Any], is_routed: bool) -> None:
 def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
     """A saved config overrides all that another method, suite, backbone or recipe would set."""
     for layer in (layer for layer in files if layer.content.keys() >= _SECTIONS):
-        for key in filter(chosen.get, ("method", "suite", "backbone", "recipe")):
-            if Path(saved := _last([layer], key)[0] or chosen[key]).stem != Path(chosen[key]).stem:
+        for key in filter(chosen.get, _CHOICES):
+            saved = last_named([layer], key)[0] or chosen[key]
+            if Path(saved).stem != Path(chosen[key]).stem:
                 raise BenchmarkError(
                     f"{layer.where} holds every setting of the {key} {saved}, so --{key} "
                     f"{chosen[key]} would change only the name. Leave out --config."
                 )
 
 
-def _last(layers: list[Layer], key: str) -> tuple[str | None, Path]:
+def last_named(layers: Sequence[Layer], key: str) -> tuple[str | None, Path]:
     """A top-level name from the last layer that gives it, and that layer's folder."""
     for layer in reversed(layers):
         for name, value in layer.content.items():
@@ -122,7 +128,7 @@ def _last(layers: list[Layer], key: str) -> tuple[str | None, Path]:
 
 
 def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
-    name, folder = _last(users, "suite")
+    name, folder = last_named(users, "suite")
     if name and name.lower().endswith((".yaml", ".yml")):
         path = (folder / os.path.expanduser(name)).absolute()
         return str(path), Layer.read(path)
@@ -144,7 +150,10 @@ def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str
         else:
             yield key, value
     for section in conditional:
-        yield from _flatten(layer._replace(content=section), applying)
+        for name, value in _flatten(layer._replace(content=section), applying):
+            if name in _CHOICES:
+                raise BenchmarkError(f"{where}: `{name}` cannot be chosen inside a `per_` section.")
+            yield name, value
 
 
 def _condition(kind: str, name: str, layer: Layer) -> str:

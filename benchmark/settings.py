@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 RUNS = Path("results", "runs")
 ROUTING = ("router", "route_by")  # Training does not depend on these settings.
 
+TrackName = Literal["grounding", "retrieval"]
 Modality = Literal["image", "text"]
 SlotKind = Literal["inserted", "overlay"]
 Source = Literal["scenes", "coco", "karpathy", "refcoco", "refcoco+", "refcocog", "table"]
@@ -84,7 +85,7 @@ class EvalSettings(Struct, frozen=True):
 class Settings(Struct, frozen=True, kw_only=True):
     method: Annotated[str, "a name from `list`, a Python file or an importable name"]
     suite: Annotated[str, "a name from `list`, or a YAML file"] = "demo"
-    track: Annotated[Literal["grounding", "retrieval"], "set by the suite"]
+    track: Annotated[TrackName, "set by the suite"]
     backbone: Annotated[str, "a name from `list` (default: the suite's)"]
     weights: Annotated[str | None, "local file or folder of the backbone's weights"] = None
     data: Annotated[str | None, "folder of the data set, or a table of examples"] = None

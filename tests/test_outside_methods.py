@@ -88,6 +88,19 @@ def test_a_built_in_method_keeps_its_settings_under_any_name_and_in_a_subclass()
         assert resolve({"method": name}).train.rate == 0.003
 
 
+def test_a_subclass_keeps_its_parents_rate_among_the_built_in_methods(monkeypatch):
+    monkeypatch.setattr("benchmark.method_source.built_in_lineage", lambda _: ["joint", "lora"])
+    assert resolve({"method": "joint"}).train.rate == resolve({"method": "lora"}).train.rate
+
+
+def test_a_methods_own_rate_beats_the_backbones_and_yields_to_the_users():
+    Path("mine.py").write_text(
+        "from methods.lora import Lora\nclass Mine(Lora): defaults = {'train.rate': 0.7}"
+    )
+    assert resolve({"method": "mine.py"}).train.rate == 0.7
+    assert resolve({"method": "mine.py", "train.rate": 0.2}).train.rate == 0.2
+
+
 def test_a_projects_own_methods_package_does_not_hide_the_built_in_ones():
     Path("methods").mkdir()
     Path("methods/__init__.py").write_text("raise SystemExit(3)")

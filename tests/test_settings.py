@@ -30,6 +30,13 @@ def test_later_layers_win():
     assert (settings.epochs, settings.train.noise, settings.seed, settings.order) == (3, True, 4, 5)
 
 
+def test_a_tokenizer_is_a_folder_beside_the_file_or_else_a_hub_name():
+    Path("mine/words").mkdir(parents=True)
+    for typed, meant in {"words": str(Path("mine/words").absolute()), "a/b": "a/b"}.items():
+        layer = Layer({"model": {"tokenizer": typed}}, "", Path("mine"))
+        assert resolve({"method": "lpi_p"}, layer).model.tokenizer == meant
+
+
 @pytest.mark.parametrize("name", ["refcoco", "refcoco+", "refcocog"])
 def test_the_refcoco_suites_use_glip_as_the_authors_trained_it(name):
     settings = resolve({"method": "lpi_p", "suite": name, "recipe": "paper"})
@@ -57,6 +64,7 @@ def test_a_config_as_people_type_it_reads_like_a_clean_one(content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        ("per_track: {grounding: {backbone: glip}}", "`backbone` cannot be chosen inside"),
         ("epohcs: 2", "Did you mean 'epochs'?"),
         ("rate: 2", "Did you mean 'train.rate'?"),
         ("options: {rnak: 2}", "Did you mean 'rank'?"),

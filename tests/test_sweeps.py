@@ -103,6 +103,12 @@ def test_a_generated_suite_brings_its_twin_and_its_own_sizes():
     assert {settings.seed for settings in runs} == {0, 1, 2}
 
 
+def test_the_paper_takes_a_configs_suite_and_no_method():
+    Path("config.yaml").write_text("suite: Tiny")
+    assert "tiny-retrieval: 4 runs" in call("paper", "--dry-run", config="config.yaml")[1]
+    assert "chooses its methods" in refusal("paper", "--dry-run", method="lora")
+
+
 def test_the_papers_dry_run_says_what_it_needs():
     out = call("paper", "--dry-run")[1]
     for needed in ("data fetch --suite refcocog", "GLIPModel/GLIP", "240,000 a run", "118 runs"):

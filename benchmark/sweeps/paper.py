@@ -1,14 +1,16 @@
 """The paper's grid, and what it needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from benchmark import catalog, yaml_files
 from benchmark.data import official_sizes
 from benchmark.data.examples import SUPER_CATEGORIES, TRAIN
 from benchmark.data.scenes import MOST_SCENES
+from benchmark.errors import BenchmarkError
 from benchmark.method_source import method_class
-from benchmark.resolve import Layer, resolve, resolve_data
+from benchmark.resolve import Layer, last_named, resolve, resolve_data
 from benchmark.settings import Settings
 from benchmark.sweeps.grid import Job, distinct, expand, job
 
@@ -22,7 +24,11 @@ def paper_jobs(
 ) -> list[Job]:
     plan = yaml_files.read(catalog.PAPER)
     suites = [*plan["suites"]["grounding"], *plan["suites"]["retrieval"]]
-    if chosen := flags.get("suite"):
+    users = [*files, Layer(flags, "Command line", Path())]
+    if last_named(users, "method")[0]:
+        raise BenchmarkError("The paper's grid chooses its methods. For others, use `sweep`.")
+    if last_named(users, "suite")[0]:
+        chosen = resolve_data(flags, *files).suite
         twins = [
             name
             for name in catalog.entries("suite")
