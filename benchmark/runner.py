@@ -18,6 +18,7 @@ from benchmark.runs.folder import RunFolder
 from benchmark.runs.learned import begin_seeded, load_task, restore, save_task
 from benchmark.runs.queries import query_files
 from benchmark.runs.results import Outcomes, Provenance, Results, encode_outcomes, outcomes_file
+from benchmark.runs.resume import ResumeState
 from benchmark.runs.tables import summary_rows
 from benchmark.settings import Modality
 from benchmark.timing import Timing
@@ -54,7 +55,7 @@ class Runner:
     ) -> None:
         self.method, self.routers, self.track = method, routers, track
         self.dataset, self.features, self.folder = dataset, features, folder
-        self.timing = Timing()
+        self.timing, self.saved = Timing(), ResumeState(folder.path)
         self.settings, self.device = track.settings, track.backbone.runtime.device
         self.evaluators = [
             Evaluator(
@@ -101,7 +102,7 @@ class Runner:
                 self._evaluate(stage)
                 advance(self._work(stage, training=False))
                 self._finish(stage, provenance)
-        self.folder.clear_resume()
+        self.saved.clear()
 
     def _examples(self, stage: int) -> list[Example]:
         """What a stage trains on."""
@@ -135,8 +136,8 @@ class Runner:
 
     def _resume(self, stage: int) -> dict[str, Any] | None:
         """Take up the records and remembered outputs. Returns the stage's training, if begun."""
-        before = self.folder.load_for_resume(f"before-{stage}")
-        during = self.folder.load_for_resume(f"during-{stage}")
+        before = self.saved.load(f"before-{stage}")
+        during = self.saved.load(f"during-{stage}")
         if before:
             self.memo = Memo(before["memo"])
             for modality, router in self.routers.items():
@@ -156,7 +157,7 @@ class Runner:
 
     def _save_for_resume(self, name: str, **state: Any) -> None:
         records = {"losses": self.losses, "timing": self.timing.phases}
-        self.folder.save_for_resume(name, records | state)
+        self.saved.save(name, records | state)
 
     def trainer(self, stage: int, expert: Expert) -> Trainer:
         examples, features = self._examples(stage), {}
@@ -223,8 +224,8 @@ class Runner:
             self._save_for_resume(f"before-{stage + 1}", memo=self.memo.state, sums=sums)
         provenance.stages_done = stage + 1
         folder.write_provenance(provenance)
-        folder.drop_from_resume(f"before-{stage}")
-        folder.drop_from_resume(f"during-{stage}")
+        self.saved.drop(f"before-{stage}")
+        self.saved.drop(f"during-{stage}")
         scores = [
             f"{r.split} {r.direction} {r.final:.1f}" for r in summary_rows(results) if r.k == 1
         ]

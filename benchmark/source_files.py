@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -22,14 +23,21 @@ def imported_files(path: Path, roots: Mapping[str, Path]) -> set[Path]:
 
 def _imported(path: Path, roots: Mapping[str, Path]) -> Iterator[Path]:
     """Where each imported module would lie, without its suffix."""
-    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+    for level, name in _imports(path, path.read_bytes()):
+        parts = name.split(".")
+        if root := path.parents[level - 1] if level else roots.get(parts[0]):
+            yield root.joinpath(*parts)
+
+
+@lru_cache(maxsize=256)
+def _imports(path: Path, source: bytes) -> list[tuple[int, str]]:
+    """Each name that could be a module, with its number of leading dots."""
+    found = []
+    for node in ast.walk(ast.parse(source, path)):
         if isinstance(node, ast.Import):
-            level, names = 0, [alias.name for alias in node.names]
+            found += [(0, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             module = node.module or ""
-            level, names = node.level, [module, *(f"{module}.{a.name}" for a in node.names)]
-        else:
-            continue
-        for parts in (name.split(".") for name in names):
-            if root := path.parents[level - 1] if level else roots.get(parts[0]):
-                yield root.joinpath(*parts)
+            names = [module, *(f"{module}.{alias.name}" for alias in node.names)]
+            found += [(node.level, name) for name in names]
+    return found

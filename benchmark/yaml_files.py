@@ -1,6 +1,7 @@
 """Reading the YAML that users write. Every scalar stays a string until its setting gives a type."""
 
 import io
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ def plain_key(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
+@lru_cache(maxsize=64)
 def parse(text: str, where: str) -> Any:
+    """The result is shared, since a grid reads the same files for every run. Do not change it."""
     try:
         depth = 0
         for event in yaml.parse(text, _Loader):

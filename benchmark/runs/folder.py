@@ -1,17 +1,14 @@
 """Writing a run's folder. One process owns it at a time, and every file is replaced whole."""
 
 import io
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import torch
 import yaml
 
-from benchmark.backbones.weights import reading
 from benchmark.csv_text import csv_text
 from benchmark.errors import BenchmarkError, some
 from benchmark.runs import tables
@@ -19,8 +16,6 @@ from benchmark.runs.identity import differences
 from benchmark.runs.results import CONFIG, PROVENANCE, Provenance, Results, read_provenance
 from benchmark.settings import Settings
 from benchmark.storage import PARTIAL, exclusively, write_atomically
-
-_RESUME = "resume"
 
 
 class RunFolder:
@@ -77,19 +72,3 @@ class RunFolder:
         ):
             with self.locked():
                 self.write_tables(read_provenance(self.path).stages_done)
-
-    def save_for_resume(self, name: str, state: Any) -> None:
-        torch.save(state, buffer := io.BytesIO())
-        self.write(f"{_RESUME}/{name}.pt", buffer)
-
-    def load_for_resume(self, name: str) -> Any:
-        if not (path := self.path / _RESUME / f"{name}.pt").exists():
-            return None
-        with reading(path):
-            return torch.load(path, "cpu", weights_only=True)
-
-    def drop_from_resume(self, name: str) -> None:
-        (self.path / _RESUME / f"{name}.pt").unlink(missing_ok=True)
-
-    def clear_resume(self) -> None:
-        shutil.rmtree(self.path / _RESUME, ignore_errors=True)
