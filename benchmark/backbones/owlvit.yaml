@@ -7,5 +7,6 @@ train: {rate: 0.05}
 per_method:
   maple: {train: {rate: 0.003}}
   l2p: {train: {rate: 0.005}}
+  dual_prompt: {train: {rate: 0.005}}
   lora: {train: {rate: 0.001}}
   lpi_plus: {train: {rate: 0.002}}
