@@ -52,10 +52,24 @@ def _parser() -> argparse.ArgumentParser:
     paper.add_argument("--seeds", type=int, choices=range(1, 21), metavar="N", help="default: 3")
     paper.add_argument("--uncapped", action="store_true", help="use all the grounding data")
     for grid in (sweep, paper):
-        grid.epilog = "Any other setting of `run` applies to every run."
         grid.add_argument(
             "--out", dest="folder", type=Path, metavar="DIR", help="default: under results/runs"
         )
+    tune = _add(top, "tune", commands.tune, ["method", *_GRID_FLAGS])
+    tune.add_argument("--out", dest="folder", type=Path, required=True, metavar="DIR")
+    tune.add_argument(
+        "--trials", type=int, choices=range(1, 101), default=5, metavar="N", help="default: 5"
+    )
+    tune.add_argument(
+        "--search",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUES",
+        help="settings to try beside the rate, as in options.rank=2,4,8",
+    )
+    for grid in (sweep, paper, tune):
+        grid.epilog = "Any other setting of `run` applies to every run."
         grid.add_argument("--dry-run", action="store_true", help="only list the runs")
         grid.add_argument(
             "--slurm",
@@ -96,13 +110,16 @@ def _parser() -> argparse.ArgumentParser:
     actions = data.add_subparsers(required=True, metavar="ACTION")
     fetch = _add(actions, "fetch", commands.fetch, _DATA_FLAGS)
     fetch.add_argument("--mirror", metavar="URL", help="a server with the publishers' paths")
+    fetch.add_argument(
+        "--skip-digests", action="store_true", help="accept archives that have another digest"
+    )
     inspect = _add(actions, "inspect", commands.inspect, _DATA_FLAGS)
     inspect.add_argument("--csv", action="store_true", help="print split,task,images,queries")
     for action in (fetch, inspect):
         action.add_argument(
             "--test-only", action="store_true", help="leave out the training photos"
         )
-    for configurable in (run, paper, fetch, inspect):
+    for configurable in (run, paper, tune, fetch, inspect):
         configurable.add_argument(
             "--config", type=Path, metavar="FILE", help="YAML settings, which flags override"
         )

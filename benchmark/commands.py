@@ -1,6 +1,7 @@
 """A function a command. Each imports what it needs when called, so that help stays instant."""
 
 import json
+import shlex
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,7 +65,22 @@ def _execute(jobs: "list[Job]", out: Path, arguments: Namespace) -> list[Path]:
         return []
     from benchmark.sweeps.execution import execute
 
-    return execute(jobs, out, arguments.slurm)
+    return [o for o in execute(jobs, out, arguments.slurm) if isinstance(o, Path)]
+
+
+def tune(arguments: Namespace) -> None:
+    """Choose a method's settings on held-out training data."""
+    from benchmark.sweeps.tuning import BEST, TRIALS, Tuning
+
+    tuning = Tuning(arguments.flags, arguments.config, arguments.search, arguments.trials)
+    if arguments.dry_run:
+        _execute(tuning.jobs(tuning.points), arguments.folder, arguments)
+        return
+    best = tuning.run(arguments.folder, arguments.slurm)
+    chosen = " ".join(f"--{name} {value}" for name, value in best.point.items())
+    print(f"Best on the holdout, with R@1 {best.score:.2f}: {chosen}")
+    print(f"All trials: {arguments.folder / TRIALS}")
+    print(f"To test it: run --config {shlex.quote(str(arguments.folder / BEST))}")
 
 
 def report(arguments: Namespace) -> None:
@@ -128,10 +144,10 @@ def verify_method(arguments: Namespace) -> int:
 
 def fetch(arguments: Namespace) -> None:
     """Download what a suite needs into --data."""
-    from benchmark.data import fetch
+    from benchmark.data.fetching import fetch
 
     settings = resolve_data(arguments.flags, *_config(arguments))
-    fetch.fetch(settings, not arguments.test_only, arguments.mirror)
+    fetch.fetch(settings, not arguments.test_only, arguments.mirror, not arguments.skip_digests)
 
 
 def inspect(arguments: Namespace) -> int:

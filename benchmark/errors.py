@@ -8,6 +8,10 @@ class BenchmarkError(Exception):
     """Something that the user can mend: a setting, a file, a diverging run."""
 
 
+class DivergenceError(BenchmarkError):
+    """Training reached a value that is not finite. In tuning, that is a trial's result."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> BenchmarkError:
     """An error that suggests the nearest valid name, or lists them all."""
     names = sorted(valid)

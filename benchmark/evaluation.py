@@ -90,10 +90,8 @@ class Evaluator:
     def _judge(
         self, routes: dict[Modality, Tensor], experts: Sequence[Expert | None], memo: Memo
     ) -> dict[Modality, dict[str, Tensor]]:
-        queries = {m: self.queries[m][: len(routes[m])] for m in routes}
-        return self.track.judge(
-            queries, {m: self._outputs(m, routes[m], experts, memo) for m in routes}
-        )
+        outputs = {m: self._outputs(m, routes[m], experts, memo) for m in routes}
+        return self.track.judge(self.queries, outputs)
 
     def _outputs(
         self, modality: Modality, routes: Tensor, experts: Sequence[Expert | None], memo: Memo

@@ -5,7 +5,7 @@ T tokens.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -106,6 +106,9 @@ class Method(ABC):
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings by dotted name, which override the backbone's. The suite, recipe and user win."""
+
+    search: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    """Values that `tune` tries beside the learning rate, by the setting's dotted name."""
 
     @dataclass(frozen=True)
     class Options:

@@ -84,7 +84,7 @@ class Predictor:
     def predict(self, paths: Sequence[Path], words: str, picture: Path | None) -> dict[str, Any]:
         if fault := text_fault(words):
             raise BenchmarkError(f"--text cannot be {fault}.")
-        words = clean_caption(words) if self.settings.dataset.clean_captions else words
+        words = clean_caption(words, self.settings.dataset.clean_captions)
         text, photos = Text(" ".join(words.split())), self._photos(paths)
         if not self.track.has_boxes:
             return self._rank(photos, text)

@@ -18,6 +18,10 @@ _SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name} | {"optio
 _PATHS = {"weights", "data", "cache", "out", "trained", "model.tokenizer"}
 _TRACKS = get_args(TrackName)
 _CHOICES = ("method", "suite", "backbone", "recipe")  # These decide what the layers are.
+_CONDITIONS = ("per_method", "per_backbone", "per_track", "per_recipe")
+_BASE_RECIPE = "standard"
+# Every config.yaml that a run has written holds these, and hardly a file that a person writes.
+_ALWAYS_SAVED = {*_SECTIONS, *_CHOICES, "track", "weights", "data", "router", "order", "tasks"}
 
 
 class Layer(NamedTuple):
@@ -28,6 +32,10 @@ class Layer(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> "Layer":
         return cls(yaml_files.read(path), str(path), path.parent)
+
+    @property
+    def is_saved_config(self) -> bool:
+        return self.content.keys() >= _ALWAYS_SAVED
 
 
 def resolve(flags: Mapping[str, Any], *files: Layer) -> Settings:
@@ -50,7 +58,7 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
     if name and with_method:  # A suite file travels with data, so it can name only a built-in.
         chosen["method"] = method_source.locate(name, folder)
     for key in ["method"] * (with_method and not name) + ["recipe", "backbone"]:
-        name = last_named([suite, *users], key)[0] or {"recipe": "standard"}.get(key)
+        name = last_named([suite, *users], key)[0] or {"recipe": _BASE_RECIPE}.get(key)
         if not name:
             raise BenchmarkError(f"Choose a --{key}: {', '.join(catalog.entries(key))}.")
         chosen[key] = catalog.find(key, name).stem
@@ -58,7 +66,9 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
     backbone, recipe = (Layer.read(catalog.find(k, chosen[k])) for k in ("backbone", "recipe"))
     chosen["track"] = backbone.content["track"]
 
-    known, layers = dict(FIELDS), [backbone, suite, recipe, *users]
+    known = dict(FIELDS)
+    base = Layer.read(catalog.find("recipe", _BASE_RECIPE))
+    layers = [base, backbone, suite, *([] if recipe == base else [recipe]), *users]
     applying = set(chosen.items())
     lineage: list[str] = []
     if with_method:
@@ -66,9 +76,11 @@ def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool
         known |= schema.fields(method.Options, "options.")
         lineage = method_source.built_in_lineage(method)
         applying |= {("method", name) for name in lineage[:1]}
-        layers.insert(1, Layer(method.defaults, chosen["method"], Path()))
+        layers.insert(2, Layer(method.defaults, chosen["method"], Path()))
     flat: dict[str, Any] = {}
     for layer in layers:
+        if layer.is_saved_config:  # What it lacks came later, and must stay as it was for that run.
+            flat.clear()
         # Backbones and recipes offer options to whichever method has them.
         optional = not with_method or layer is backbone or layer is recipe
         # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
@@ -108,7 +120,7 @@ def _settle_routing(flat: dict[str, Any], is_routed: bool) -> None:
 
 def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
     """A saved config overrides all that another method, suite, backbone or recipe would set."""
-    for layer in (layer for layer in files if layer.content.keys() >= _SECTIONS):
+    for layer in (layer for layer in files if layer.is_saved_config):
         for key in filter(chosen.get, _CHOICES):
             saved = last_named([layer], key)[0] or chosen[key]
             if Path(saved).stem != Path(chosen[key]).stem:
@@ -140,7 +152,7 @@ def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str
     """Dotted names and values. `per_method: {NAME: ...}` and its like apply last, if chosen."""
     conditional, where = [], layer.where
     for key, value in _items(layer.content, "A section", where):
-        if key in ("per_method", "per_backbone", "per_track"):
+        if key in _CONDITIONS:
             kind = key.removeprefix("per_")
             for name, section in _items(value, key, where, as_key=str):
                 if (kind, _condition(kind, name, layer)) in applying:
@@ -160,7 +172,7 @@ def _condition(kind: str, name: str, layer: Layer) -> str:
     try:
         if kind == "method":
             return method_source.locate(name, layer.folder)
-        if kind == "backbone":
+        if kind in ("backbone", "recipe"):
             return catalog.find(kind, name).stem
         if plain_key(name) not in _TRACKS:
             raise unknown(kind, name, _TRACKS)

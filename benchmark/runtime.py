@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from benchmark import cpu_kernels
-from benchmark.errors import BenchmarkError
+from benchmark.errors import BenchmarkError, DivergenceError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -89,7 +89,7 @@ def _find_device(name: str) -> torch.device:
 
 def require_finite(values: Tensor, what: str) -> None:
     if not values.isfinite().all():
-        raise BenchmarkError(
+        raise DivergenceError(
             f"{what} is not finite, so the run stops here. "
             "Try a lower --train.rate or --precision fp32, and check the backbone's weights."
         )

@@ -10,7 +10,9 @@ from benchmark import yaml_files
 from benchmark.errors import BenchmarkError, unknown
 
 _NULLS = {"", "~", "null", "none"}
-_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
 
 
 class Field(NamedTuple):
@@ -70,3 +72,14 @@ def nest(flat: dict[str, Any]) -> dict[str, Any]:
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     return nested
+
+
+def flatten(settings: msgspec.Struct) -> dict[str, Any]:
+    """Plain values by dotted name: the opposite of `nest`."""
+    flat: dict[str, Any] = {}
+    for name, value in msgspec.json.decode(msgspec.json.encode(settings)).items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": leaf for key, leaf in value.items()}
+        else:
+            flat[name] = value
+    return flat

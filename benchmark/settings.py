@@ -1,4 +1,8 @@
-"""Every setting of a run, with its type, range and meaning."""
+"""Every setting of a run, with its type, range and meaning.
+
+A default here is also what runs had before the setting existed, so it never changes. To change
+what users get, set the value in a recipe's or a backbone's YAML file.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -6,15 +10,33 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 RUNS = Path("results", "runs")
+MACHINE_SPECIFIC = (
+    "out",
+    "cache",
+    "trained",
+    "device",
+    "workers",
+)  # No config file is given these.
 ROUTING = ("router", "route_by")  # Training does not depend on these settings.
 
 TrackName = Literal["grounding", "retrieval"]
 Modality = Literal["image", "text"]
 SlotKind = Literal["inserted", "overlay"]
-Source = Literal["scenes", "coco", "karpathy", "refcoco", "refcoco+", "refcocog", "table"]
+Source = Literal[
+    "scenes",
+    "coco",
+    "karpathy",
+    "refcoco",
+    "refcoco+",
+    "refcocog",
+    "domains",
+    "coco-small",
+    "table",
+]
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Small = Annotated[int, Meta(ge=1, le=1024)]
+Steps = Annotated[int, Meta(ge=0, le=10**9)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
@@ -34,7 +56,10 @@ class DatasetSettings(Struct, frozen=True):
         "for tuning: test on this share of the training photos",
     ] = None
     seed: Annotated[Seed, "seed of the caps, the holdout and generated scenes"] = 0
-    clean_captions: Annotated[bool, "lower-case, drop punctuation, keep 30 words"] = False
+    clean_captions: Annotated[
+        bool | Literal["authors"],
+        "true: lower-case, drop punctuation, keep 30 words; authors: as the paper's code does",
+    ] = False
     smoke_test: Annotated[bool, "too small to conclude from, so reports give no verdicts"] = False
 
 
@@ -44,6 +69,9 @@ class ModelSettings(Struct, frozen=True):
     image_size: Annotated[
         Annotated[int, Meta(ge=32, le=2048)] | None, "input side in pixels (null: native)"
     ] = None
+    filler_words: Annotated[
+        Annotated[int, Meta(ge=0, le=32)], 'times that "X" stands before an unprompted text'
+    ] = 0
     annotated_spans: Annotated[bool, "score the annotated tokens, not the whole text"] = False
 
 
@@ -55,8 +83,12 @@ class PromptSettings(Struct, frozen=True):
     text: Annotated[SlotKind, "text slots are new tokens, or lie on existing ones"] = "inserted"
     keep_patches: Annotated[bool, "insert the image slots of a method that overwrites"] = True
     keep_words: Annotated[bool, "insert the text slots of a method that overwrites"] = True
+    quiet: Annotated[
+        bool, "CLIP: inserted slots take no position, and share one token's attention"
+    ] = False
     scale: Annotated[
-        Literal["none", "deep", "all"], "layers whose prompt is scaled to the tower's RMS"
+        Literal["none", "deep", "all", "least"],
+        "layers whose prompt is scaled to the tower's RMS (least: all, to the lesser of in and out)",
     ] = "all"
 
 
@@ -66,6 +98,7 @@ class TrainSettings(Struct, frozen=True):
     weight_decay: Annotated[Weight, "on every trained tensor"] = 0.0
     clip_norm: Annotated[Positive | None, "largest gradient norm"] = 1.0
     decay_every: Annotated[Literal["step", "epoch"], "when the cosine decay moves"] = "step"
+    warmup_steps: Annotated[Steps, "steps of each task over which the rate rises to its peak"] = 0
     loss_weight: Annotated[Positive, "factor on the retrieval or grounding loss"] = 1.0
     drop_last: Annotated[bool, "skip an epoch's incomplete last batch"] = False
     one_text: Annotated[bool, "an epoch takes one text of each image, a new one in turn"] = False
@@ -79,6 +112,9 @@ class TrainSettings(Struct, frozen=True):
 
 class EvalSettings(Struct, frozen=True):
     overlap: Annotated[Literal["iou", "giou"], "what must reach 0.5 for a hit"] = "iou"
+    match: Annotated[
+        Literal["content", "pair"], "retrieval: equal texts and photos match too, or only the pair"
+    ] = "pair"
     batch_size: Annotated[Count | None, "images a forward pass (null: automatic)"] = None
 
 

@@ -14,7 +14,7 @@ from benchmark.errors import BenchmarkError
 from benchmark.method import Expert, Unprompted
 from benchmark.prefetch import chunks, prefetched
 from benchmark.runtime import require_finite
-from benchmark.settings import TrainSettings
+from benchmark.settings import Settings, TrainSettings
 from benchmark.storage import derived_seed
 from benchmark.tracks.base import Losses, Track
 
@@ -27,6 +27,19 @@ def _optimizer(parameters: list[nn.Parameter], train: TrainSettings) -> torch.op
     for parameter in parameters:  # If fp16 skips its first step, it leaves these uninitialised.
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
+
+
+def learning_rate(settings: Settings, epoch: int, step: int, steps_per_epoch: int) -> float:
+    """A cosine decay over the task, times a linear warm-up. `step` counts within the epoch.
+
+    The warm-up is a number of steps, not a share of them, so a small task never reaches the peak.
+    """
+    train = settings.train
+    epochs_done = epoch + step / steps_per_epoch if train.decay_every == "step" else epoch
+    decay = (1 + math.cos(math.pi * epochs_done / settings.epochs)) / 2
+    steps_done = epoch * steps_per_epoch + step
+    warmup = min(1, (steps_done + 1) / max(1, train.warmup_steps))
+    return train.rate * decay * warmup
 
 
 def epoch_choices(examples: Sequence[Example], one_text: bool) -> list[list[int]]:
@@ -91,8 +104,8 @@ class Trainer:
         self.track.backbone.model.train(self.settings.train.noise)
         try:
             for step, batch in enumerate(loaded):
-                within = step / len(batches) if self.settings.train.decay_every == "step" else 0
-                for name, loss in self._step(self.runtime.upload(batch), epoch + within).items():
+                rate = learning_rate(self.settings, epoch, step, len(batches))
+                for name, loss in self._step(self.runtime.upload(batch), rate).items():
                     totals[name] = totals.get(name, 0) + loss
                 advance(len(batches[step]))
         finally:
@@ -104,14 +117,13 @@ class Trainer:
         )
         return {name: total.item() / len(batches) for name, total in totals.items()}
 
-    def _step(self, batch: Any, epochs_done: float) -> Losses:
+    def _step(self, batch: Any, rate: float) -> Losses:
         train = self.settings.train
         losses = self._gradients_within_memory(batch)
         if train.clip_norm:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.parameters, train.clip_norm, foreach=True)
-        decay = (1 + math.cos(math.pi * epochs_done / self.settings.epochs)) / 2
-        self.optimizer.param_groups[0]["lr"] = train.rate * decay
+        self.optimizer.param_groups[0]["lr"] = rate
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return losses

@@ -3,6 +3,7 @@
 Shapes: B batch, P prompts in the pool, S picks, N slots, C width, E feature width.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -19,14 +20,17 @@ class PromptPool(Expert):
 
     reads_features = True
 
-    def __init__(self, setup: Setup, size: int, picks: int) -> None:
+    def __init__(self, setup: Setup, size: int, picks: int, towers: Collection[Modality]) -> None:
         super().__init__()
-        self.picks, length = picks, setup.slots // picks
+        self.picks = picks
+        self.towers = towers
+        length = setup.slots // picks
         self.pool = nn.ParameterDict(
-            {m: 0.02 * torch.randn(size, length, width) for m, width in setup.widths.items()}
+            {m: 0.02 * torch.randn(size, length, setup.widths[m]) for m in towers}
         )
+        routed = {m: width for m, width in setup.feature_widths.items() if m in towers}
         self.key = nn.ParameterDict(
-            {m: 2 * torch.rand(size, width) - 1 for m, width in setup.feature_widths.items()}
+            {m: 2 * torch.rand(size, width) - 1 for m, width in routed.items()}
         )
 
     def nearest(self, modality: Modality, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,6 +41,8 @@ class PromptPool(Expert):
         return self._joined(torch.arange(self.picks))
 
     def prompts_for(self, modality: Modality, features: Tensor) -> dict[Modality, Tensor]:
+        if modality not in self.towers:
+            return {}
         return self._joined(self.nearest(modality, features)[1])
 
     def _joined(self, chosen: Tensor) -> dict[Modality, Tensor]:
@@ -45,7 +51,7 @@ class PromptPool(Expert):
             picked = pool.index_select(0, chosen.flatten().to(pool.device))
             return picked.view(1, *chosen.shape[:-1], -1, pool.shape[-1])
 
-        return {"image": joined(self.pool["image"]), "text": joined(self.pool["text"])}
+        return {m: joined(self.pool[m]) for m in self.towers}
 
 
 class L2p(Method):
@@ -57,6 +63,7 @@ class L2p(Method):
         pool_size: Small = 10
         picks: Small = 4
         key_weight: Weight = 0.1
+        prompt_text: bool = True
 
     options: Options
 
@@ -65,10 +72,15 @@ class L2p(Method):
             raise BenchmarkError(
                 "--options.picks must divide --prompts.slots, and be at most --options.pool_size."
             )
-        return PromptPool(self.setup, self.options.pool_size, self.options.picks)
+        towers: list[Modality] = ["image", "text"] if self.options.prompt_text else ["image"]
+        return PromptPool(self.setup, self.options.pool_size, self.options.picks, towers)
 
     def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
+        if not self.options.key_weight:  # The keys then keep their initial values.
+            return {}
         pool = self.experts[task]
         assert isinstance(pool, PromptPool)
-        cosines = torch.stack([pool.nearest(m, rows)[0] for m, rows in features.items()])
+        cosines = torch.stack(
+            [pool.nearest(m, rows)[0] for m, rows in features.items() if m in pool.towers]
+        )
         return {"key": self.options.key_weight * (1 - cosines).sum(-1).mean()}

@@ -4,6 +4,7 @@ Shapes: D prompted layers, N slots, C width, R rank, K tasks so far.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -12,19 +13,28 @@ from torch import Tensor, nn
 from benchmark.method import Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Positive, Small, Weight
 
+Start = Literal["random", "near_zero"]
+
 
 class LowRankPrompts(Expert):
-    """prompt[d, n, c] = mean over r of depth[d, r] · slot[n, r] · channel[c, r]"""
+    """prompt[d, n, c] = mean over r of depth[d, r] · slot[n, r] · channel[c, r]
 
-    def __init__(self, setup: Setup, rank: int) -> None:
+    The paper draws every factor from N(0, 0.5²). To start near the frozen model, the channel
+    factors are a tenth of that. They cannot be zero, since LPI's losses compare directions.
+    """
+
+    def __init__(self, setup: Setup, rank: int, start: Start = "random") -> None:
         super().__init__()
 
-        def factor(rows: int) -> nn.Parameter:
-            return nn.Parameter(0.5 * torch.randn(rows, rank))
+        def factor(rows: int, deviation: float = 0.5) -> nn.Parameter:
+            return nn.Parameter(deviation * torch.randn(rows, rank))
 
+        channel_deviation = 0.05 if start == "near_zero" else 0.5
         self.depth = factor(setup.depth)
         self.slot = nn.ParameterDict({m: factor(setup.slots) for m in setup.widths})
-        self.channel = nn.ParameterDict({m: factor(width) for m, width in setup.widths.items()})
+        self.channel = nn.ParameterDict(
+            {m: factor(width, channel_deviation) for m, width in setup.widths.items()}
+        )
 
     def prompts(self) -> dict[Modality, Tensor]:
         return {"image": self._product("image"), "text": self._product("text")}
@@ -66,6 +76,7 @@ class LpiM(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         rank: Small = 4
+        start: Start = "random"
         alignment_weight: Weight = 0.1
         alignment_normalised: bool = True
         task_weight: Weight = 0.1
@@ -79,7 +90,7 @@ class LpiM(Method):
         self._constants: tuple[dict[Modality, Tensor], Tensor] | None = None
 
     def new_expert(self) -> Expert:
-        return LowRankPrompts(self.setup, self.options.rank)
+        return LowRankPrompts(self.setup, self.options.rank, self.options.start)
 
     def begin_task(self, task: str) -> Expert | None:
         self._constants = None

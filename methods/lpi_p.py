@@ -33,6 +33,8 @@ class LowRankMap(nn.Module):
             nn.init.normal_(self.depth)
             nn.init.normal_(self.source)
             nn.init.uniform_(self.target)
+        if options.start == "near_zero":
+            nn.init.zeros_(self.target)
 
     def forward(self, x: Tensor, layer: int) -> Tensor:
         mixes = x @ self.source[:-1] + self.source[-1]
@@ -47,7 +49,7 @@ class FusedPrompts(LowRankPrompts):
     """
 
     def __init__(self, setup: Setup, options: "LpiP.Options") -> None:
-        super().__init__(setup, options.rank)
+        super().__init__(setup, options.rank, options.start)
         self.fused_layers = range(1, setup.depth)
         self.residual = options.fusion == "residual"
         image, text = setup.widths["image"], setup.widths["text"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from benchmark.method import Expert, Method
 from benchmark.settings import Small
-from methods.lpi_m import LowRankPrompts
+from methods.lpi_m import LowRankPrompts, Start
 
 
 class Sequential(Method):
@@ -13,6 +13,7 @@ class Sequential(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         rank: Small = 4
+        start: Start = "random"
 
     def new_expert(self) -> Expert:
-        return LowRankPrompts(self.setup, self.options.rank)
+        return LowRankPrompts(self.setup, self.options.rank, self.options.start)

@@ -17,7 +17,7 @@ from benchmark.data.dataset import load_dataset
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.data.index import read_index
 from benchmark.data.photos import check_photos
-from benchmark.ranks import retrieval_ranks
+from benchmark.ranks import Gallery, retrieval_ranks
 from benchmark.resolve import resolve_data
 from benchmark.storage import Cache
 from tests.support import formats
@@ -105,11 +105,8 @@ def rank(count):
     images, texts = torch.randn(count, 512), torch.randn(5 * count, 512)
     for embeddings in (images, texts):
         F.normalize(embeddings, out=embeddings)
-    return len(
-        retrieval_ranks(images, texts, torch.arange(5 * count) // 5, torch.arange(5 * count))[
-            1
-        ].rank
-    )
+    gallery = Gallery(torch.arange(5 * count) // 5, torch.arange(5 * count), torch.arange(count))
+    return len(retrieval_ranks(images, texts, gallery, by_content=True)[1].rank)
 
 
 @pytest.mark.parametrize("images", [4_000, 40_000])

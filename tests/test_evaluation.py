@@ -8,6 +8,8 @@ from benchmark.data.photos import Photo
 from benchmark.evaluation import Evaluator
 from benchmark.features import Features
 from benchmark.memo import Memo
+from benchmark.reports.comparisons import comparisons, find_runs
+from benchmark.resolve import resolve
 from benchmark.routers.kmeans import NearestCentre
 from benchmark.runs.results import Results
 from benchmark.storage import Cache
@@ -140,3 +142,26 @@ def test_boxes_come_back_in_the_images_own_pixels(small, size):
     judged = parts.build(small("owlvit")).track.judge({"image": [query]}, {"image": found})["image"]
     assert judged["rank"].tolist() == [2]
     assert judged["boxes"][0, 1].tolist() == [size[0] / 2, 0, size[0], size[1] / 2]
+
+
+@pytest.mark.parametrize(("recipe", "text_ranks"), [("standard", [1] * 4), ("paper", [1, 2, 2, 2])])
+def test_equal_captions_and_copied_photos_match_by_content(small, recipe, text_ranks):
+    """Two photos share a caption but for its case; two others are copies with their own."""
+    listed = [("a", "1", "A  Dog"), ("b", "2", "a dog"), ("c", "3", "a cat"), ("d", "3", "kitten")]
+    queries = [Example(Photo(n, (1, 1), d, "", False), Text(t), "task") for n, d, t in listed]
+    outputs = {"image": torch.eye(3)[[0, 1, 2, 2]], "text": torch.eye(3)[[0, 0, 2, 2]]}
+    outputs["image"][1, 0] = 0.5
+    track = parts.build(small("siglip", recipe=recipe)).track
+    judged = track.judge({"image": queries, "text": queries}, outputs)
+    assert judged["text"]["rank"].tolist() == text_ranks
+    assert judged["image"]["rank"].tolist() == ([1] * 4 if recipe == "standard" else [2] * 4)
+
+
+def test_runs_under_different_rules_share_no_table(small):
+    folders = [
+        run(small("siglip", "zero_shot", **{"eval.match": rule}), rule)
+        for rule in ("content", "pair")
+    ]
+    titles = [comparison.title for comparison in comparisons(find_runs(folders))]
+    assert ["only own pairs" in title for title in titles] == [False, True]
+    assert resolve({"method": "zero_shot", "suite": "karpathy"}).eval.match == "pair"

@@ -10,17 +10,18 @@ from torchvision import ops
 
 from benchmark.boxes import overlaps
 from benchmark.metrics import summarise
-from benchmark.ranks import MISS, first_hit, retrieval_ranks
+from benchmark.ranks import MISS, Gallery, first_hit, retrieval_ranks
 
 NAN = math.nan
 
 
-def ranks(images, texts, image_of, wording_of=None):
-    wording_of = torch.tensor(wording_of) if wording_of else torch.arange(len(texts))
-    return [
-        side.rank.tolist()
-        for side in retrieval_ranks(images, texts, torch.tensor(image_of), wording_of)
-    ]
+def ranks(images, texts, image_of, wording_of=None, image_group=None, by_content=False):
+    gallery = Gallery(
+        torch.tensor(image_of),
+        torch.tensor(wording_of or range(len(texts))),
+        torch.tensor(image_group or range(len(images))),
+    )
+    return [side.rank.tolist() for side in retrieval_ranks(images, texts, gallery, by_content)]
 
 
 def test_a_perfect_model_with_five_or_six_captions():
@@ -58,6 +59,30 @@ def test_chunked_ranks_equal_the_definition(captions, seed, at_once):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("benchmark.ranks._SCORES_AT_ONCE", at_once)
         assert ranks(images, texts, image_of, wording) == [image_ranks, text_ranks]
+
+
+@given(st.lists(st.integers(1, 3), min_size=1, max_size=8), st.integers(0, 999), st.integers(1, 40))
+def test_ranks_by_content_equal_the_definition(captions, seed, at_once):
+    """The gallery is the first part of a split, and equal items need not embed alike."""
+    torch.manual_seed(seed)
+    image_of = [image for image, count in enumerate(captions) for _ in range(count)]
+    wording = torch.randint(8, (len(image_of),)).tolist()
+    content = torch.randint(6, (len(captions),)).tolist()
+    shown = 1 + seed % len(captions)
+    images = torch.randint(3, (shown, 3)).float()
+    texts = torch.randint(3, (sum(captions[:shown]), 3)).float()
+    written = {(wording[text], content[image]) for text, image in enumerate(image_of)}
+    right = torch.tensor(
+        [[(wording[t], content[i]) in written for t in range(len(texts))] for i in range(shown)]
+    )
+
+    def by_definition(scores, right):
+        return [1 + int((s[~r] >= s[r].max()).sum()) for s, r in zip(scores, right, strict=True)]
+
+    expected = [by_definition(images @ texts.T, right), by_definition(texts @ images.T, right.T)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("benchmark.ranks._SCORES_AT_ONCE", at_once)
+        assert ranks(images, texts, image_of, wording, content, by_content=True) == expected
 
 
 def test_a_box_can_hit_by_iou_and_miss_by_generalised_iou():

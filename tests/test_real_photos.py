@@ -1,4 +1,4 @@
-"""Pretrained models on real photos, against results from transformers' own pipeline."""
+"""Pretrained models on real photos, against results from their libraries' own pipelines."""
 
 from pathlib import Path
 
@@ -52,6 +52,17 @@ def test_siglip(samples):
     assert pooled(zero_shot(**flags, out="auto", precision="auto")) == pytest.approx(
         pooled(folder), abs=1.5
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("suite", "folder"), [("domains", "domains"), ("coco-small", "coco")])
+def test_clip(samples, suite, folder):
+    summary = rows(zero_shot(samples / "small" / folder, suite=suite) / "summary.csv")
+    expected_rows = rows(EXPECTED / f"clip_{suite.replace('-', '_')}.csv")
+    for actual, expected in zip(summary, expected_rows, strict=True):
+        assert (actual["direction"], actual["k"]) == (expected["direction"], expected["k"])
+        for column in ("final", "average", "forgetting"):
+            assert float(actual[column]) == pytest.approx(float(expected[column]), abs=0.6)
 
 
 @pytest.mark.parametrize("recipe", ["standard", "paper"])

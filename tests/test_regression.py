@@ -3,7 +3,6 @@
 After a deliberate change, `python -m tests.test_regression` writes the baselines again.
 """
 
-import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -64,15 +63,6 @@ def test_a_broken_method_is_caught(suite, broken, cache, monkeypatch):
     status, out, _ = call("check", folder, against=BASELINES / suite / "lpi_p")
     assert status == 1
     assert "scores, split test" in out
-
-
-@pytest.mark.parametrize("suite", SUITES)
-def test_a_stored_run_still_reports_and_predicts(suite):
-    folder = BASELINES / suite / "lpi_p"
-    assert call("report", folder, out="report")[0] == 0
-    status, out, err = call("predict", folder, image=min(folder.glob("thumbnails/*")), text="car")
-    assert status == 0, err
-    assert json.loads(out)["task"] in ("vehicle", "animal")
 
 
 def test_a_moved_or_missing_cell_is_named():

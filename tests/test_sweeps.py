@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from benchmark.runs.results import read_provenance
-from benchmark.sweeps import execution
+from benchmark.sweeps import local
 from benchmark.sweeps.paper import paper_jobs
 from tests.support.commands import call, refusal
 
@@ -51,7 +51,7 @@ def test_a_bad_grid_is_refused_before_anything_runs(grid, message):
 
 
 def test_a_sweep_outlives_failures_and_a_killed_worker_and_skips_what_is_done(small, monkeypatch):
-    monkeypatch.setattr(execution, "local_devices", lambda requested: ["first", "second"])
+    monkeypatch.setattr(local, "local_devices", lambda requested: ["first", "second"])
     path = sweep_file(small("siglip", epochs=20), {"prompts.depth": [2, 9, 3]})
 
     def kill_a_working_worker():
@@ -73,8 +73,8 @@ def test_a_sweep_outlives_failures_and_a_killed_worker_and_skips_what_is_done(sm
 
 def test_every_gpu_gets_a_worker(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
-    assert execution.local_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
-    assert execution.local_devices("cpu") == ["cpu"]
+    assert local.local_devices("auto") == ["cuda:0", "cuda:1", "cuda:2"]
+    assert local.local_devices("cpu") == ["cpu"]
 
 
 def test_the_papers_grid_shares_runs_and_caps_only_grounding():

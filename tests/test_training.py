@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from benchmark import cpu_kernels
+from benchmark import catalog, cpu_kernels
 from benchmark.data.examples import Text
+from benchmark.resolve import resolve
 from benchmark.tracks.retrieval import _random_crop, contrastive_loss
-from benchmark.training import Trainer
+from benchmark.training import Trainer, learning_rate
 from tests.support import parts
 from tests.support.commands import refusal, rows, run
 from tests.support.parts import BACKBONES, relative_error
@@ -144,8 +145,40 @@ def test_a_value_that_is_not_finite_stops_the_run(small, backbone, tensor, metho
 
 
 def test_sgd_starts_from_zero_momentum_even_if_fp16_skips_the_first_step(small):
-    built = parts.build(small("clip"))
+    built = parts.build(small("clip", recipe="paper"))
     trainer = built.trainer(built.begin())
     assert [state["momentum_buffer"].any() for state in trainer.optimizer.state.values()] == [
         False
     ] * len(trainer.parameters)
+
+
+def test_the_rate_warms_up_over_a_number_of_steps_and_decays_by_cosine():
+    settings = resolve({"method": "lora", "epochs": 2, "train.rate": 1, "train.warmup_steps": 4})
+    rates = [learning_rate(settings, epoch, step, 3) for epoch in range(2) for step in range(3)]
+    cosine = [(1 + math.cos(math.pi * step / 6)) / 2 for step in range(6)]
+    assert rates == pytest.approx(
+        [c * w for c, w in zip(cosine, [1 / 4, 2 / 4, 3 / 4, 1, 1, 1], strict=True)]
+    )
+
+
+def test_every_method_has_one_optimiser_on_clip():
+    Path("mine.py").write_text(
+        "from methods.s_prompts import *\nclass Mine(Method): new_expert = SPrompts.new_expert"
+    )
+    methods = [*catalog.entries("method"), "mine.py"]
+    assert {resolve({"method": m, "suite": "coco"}).train.optimizer for m in methods} == {"adamw"}
+
+
+@torch.no_grad()
+def test_every_method_starts_near_the_released_clip():
+    for method in sorted(catalog.entries("method").keys() - {"zero_shot"}):
+        flags = {"suite": "tiny-retrieval", "backbone": "clip", "precision": "fp32"}
+        flags |= {"method": method, "model.architecture": "ViT-B-32-quickgelu/openai"}
+        built = parts.build(flags)
+        expert, examples = built.begin(), built.examples()[:2]
+        features = built.features(expert, examples)
+        for modality in ("image", "text"):
+            inputs = [built.track.input_of(example, modality)[1] for example in examples]
+            frozen = built.track.outputs(modality, inputs, None)
+            started = built.track.outputs(modality, inputs, expert, features.get(modality))
+            assert (frozen * started).sum(1).min() > 0.97, (method, modality)

@@ -82,8 +82,11 @@ class Backbone(ABC):
 
     def tokens(self, texts: Sequence[Text], expert: Expert | None) -> Tokens:
         inserted = self.inserted("text", expert)
-        overlaid = expert is not None and "text" in expert.prompted_towers and not inserted
-        least = self.settings.prompts.slots if overlaid else 0
+        prompted = expert is not None and "text" in expert.prompted_towers
+        least = self.settings.prompts.slots if prompted and not inserted else 0
+        if self.settings.model.filler_words and not prompted:
+            filler = "X " * self.settings.model.filler_words
+            texts = [Text(filler + text.words) for text in texts]
         return self.text.tokenize(texts, inserted, least)
 
     def inserted(self, modality: Modality, expert: Expert | None) -> int:
@@ -226,6 +229,8 @@ class Backbone(ABC):
 
     def _scale(self, modality: Modality, layer: int) -> float:
         scale = self.settings.prompts.scale
+        if scale == "least":  # CLIP's image stream shrinks sevenfold in its first layer.
+            return min(self._rms[modality][layer : layer + 2])
         scaled = scale == "all" or (scale == "deep" and layer > 0)
         return self._rms[modality][layer] if scaled else 1.0
 
@@ -236,7 +241,7 @@ class Backbone(ABC):
         sentence = Text("a small brown dog sitting next to the table on the left")
         probe: dict[Modality, Any] = {
             "image": self.pixels([Image.fromarray(blobs)]),
-            "text": self.tokens([sentence], None),
+            "text": self.text.tokenize([sentence], 0, 0),
         }
         return self.runtime.upload(probe)
 

@@ -39,24 +39,27 @@ def _some_rows(block: Any, hidden: Tensor, rows: slice, mask: Tensor | None = No
 
 
 class _ImageTower(Tower):
-    def __init__(self, visual: Any) -> None:
+    def __init__(self, visual: Any, quiet_slots: bool) -> None:
+        self.quiet_slots = quiet_slots
         self.model, self.blocks = visual, visual.transformer.resblocks
         self.layers, self.width = len(self.blocks), visual.transformer.width
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         patches = self.model.conv1(inputs).flatten(2).mT.float()
         hidden = torch.cat([self.model.class_embedding.expand(len(patches), 1, -1), patches], dim=1)
-        return Stream(
-            self._with_slots(hidden + self.model.positional_embedding, inserted), inserted
-        )
+        hidden = self._with_slots(hidden + self.model.positional_embedding, inserted)
+        if not (inserted and self.quiet_slots):
+            return Stream(hidden, inserted)
+        tokens = hidden.shape[1]
+        return self._quieted(Stream(hidden, inserted, hidden.new_zeros(1, 1, tokens, tokens)))
 
     def step(self, stream: Stream, layer: int) -> Stream:
         # The first prompt passes through the first LayerNorm, as in the paper's code.
         hidden = stream.hidden if layer else self.model.ln_pre(stream.hidden)
         pools_class_token = self.model.pool_type == "tok" and self.model.attn_pool is None
         if layer == self.layers - 1 and pools_class_token:
-            return Stream(_some_rows(self.blocks[layer], hidden, slice(1)))
-        return replace(stream, hidden=self.blocks[layer](hidden))
+            return Stream(_some_rows(self.blocks[layer], hidden, slice(1), stream.mask))
+        return replace(stream, hidden=self.blocks[layer](hidden, attn_mask=stream.mask))
 
     def pool(self, stream: Stream) -> Tensor:
         pooled: Tensor = self.model._pool(self.without_slots(stream))[0] @ self.model.proj
@@ -64,7 +67,8 @@ class _ImageTower(Tower):
 
 
 class _TextTower(CausalTextTower):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, quiet_slots: bool) -> None:
+        self.quiet_slots = quiet_slots
         self.model, self.blocks = model, model.transformer.resblocks
         self.layers, self.width = len(self.blocks), model.transformer.width
         self.tokenizer, self.limit = open_clip.SimpleTokenizer(), model.context_length
@@ -74,15 +78,23 @@ class _TextTower(CausalTextTower):
         return [tokenizer.sot_token_id, *tokenizer.encode(words), tokenizer.eot_token_id]
 
     def room(self, inserted: int) -> int:
-        return self.limit - inserted
+        return self.limit if self.quiet_slots else self.limit - inserted
 
     def embed(self, inputs: Tokens, inserted: int) -> Stream:
-        return self._start(self.model.token_embedding(inputs.ids), inputs, inserted)
+        stream = self._start(self.model.token_embedding(inputs.ids), inputs, inserted)
+        return self._quieted(stream) if self.quiet_slots else stream
+
+    def _positions(self, stream: Stream) -> Tensor:
+        """Slots take positions too, even those that a prompt has overwritten, unless quiet."""
+        table: Tensor = self.model.positional_embedding
+        if self.quiet_slots:
+            table = self._with_slots(table[None], stream.inserted)[0]
+        return table[: stream.hidden.shape[1]]
 
     def step(self, stream: Stream, layer: int) -> Stream:
         hidden = stream.hidden
-        if not layer:  # Slots take positions too, even those that a prompt has overwritten.
-            hidden = hidden + self.model.positional_embedding[: hidden.shape[1]]
+        if layer == 0:
+            hidden = hidden + self._positions(stream)
         block, shared, mask = self.blocks[layer], 1 + stream.inserted, stream.mask
         if not (stream.inserted and stream.one_prompt) or mask is None:
             return replace(stream, hidden=block(hidden, attn_mask=mask))
@@ -123,7 +135,8 @@ class Clip(RetrievalBackbone):
         with uninitialised():
             self.model = open_clip.CLIP(**config)
         load_exactly(self.model, read_tensors(files[0], "state_dict"), files[0])
-        self.image, self.text = _ImageTower(self.model.visual), _TextTower(self.model)
+        self.image = _ImageTower(self.model.visual, self.settings.prompts.quiet)
+        self.text = _TextTower(self.model, self.settings.prompts.quiet)
         self.image_size = self.model.visual.image_size[0]
         if self.settings.model.image_size not in (None, self.image_size):
             raise BenchmarkError(f"{self.label} takes only --model.image_size {self.image_size}.")

@@ -1,19 +1,35 @@
 # CLIP through open_clip, for retrieval: ViT-B/16 with OpenAI's weights, or another ViT by name.
-# These are the settings of the paper's released code.
 track: retrieval
 model: {architecture: ViT-B-16-quickgelu/openai}
-prompts: {image: inserted, text: inserted, scale: deep}
 epochs: 10
-batch_size: 64
-train:
-  optimizer: sgd
-  rate: 0.05
-  weight_decay: 0.0002
-  clip_norm: null
-  decay_every: epoch
-  crop: 0.08
-options: {alignment_normalised: false, task_temperature: 0.001}
-per_method:
-  s_prompts: {batch_size: 128}
-  lora: {train: {optimizer: adamw, rate: 0.001}}
-  lpi_plus: {train: {optimizer: adamw, rate: 0.001}}
+per_recipe:
+  standard:  # Every method starts at or near the frozen model. docs/tuning.md has the trials.
+    prompts: {image: overlay, text: overlay, scale: least, quiet: true}
+    options: {start: near_zero}
+    batch_size: 16
+    train: {optimizer: adamw, rate: 0.01, warmup_steps: 30}
+    per_method:
+      maple: {train: {rate: 0.001}}
+      lpi_m: {train: {rate: 0.03}}
+      lpi_p: {train: {rate: 0.03}}
+      sequential: {train: {rate: 0.03}}
+      lora: {train: {rate: 0.001}}
+      lpi_plus: {train: {rate: 0.003}}
+  paper:  # The settings of the paper's released code.
+    model: {filler_words: 16}
+    prompts: {image: inserted, text: inserted, scale: deep}
+    options: {alignment_normalised: false, task_temperature: 0.001}
+    batch_size: 64
+    train:
+      optimizer: sgd
+      rate: 0.05
+      weight_decay: 0.0002
+      clip_norm: null
+      decay_every: epoch
+      crop: 0.08
+    per_method:
+      zero_shot: {model: {filler_words: 10}}
+      s_prompts: {batch_size: 128}
+      l2p: {epochs: 5, batch_size: 16}
+      lora: {train: {optimizer: adamw, rate: 0.001}}
+      lpi_plus: {train: {optimizer: adamw, rate: 0.001}}

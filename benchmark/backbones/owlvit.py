@@ -3,7 +3,6 @@
 Shapes: B batch, P patches (one box each), C width.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -58,11 +57,7 @@ class _TextTower(CausalTextTower):
 
     def embed(self, inputs: Tokens, inserted: int) -> Stream:
         # Inserted slots take no position, which leaves all 16 positions to the words.
-        stream = self._start(self.model.embeddings(inputs.ids), inputs, inserted)
-        if inserted and stream.mask is not None:
-            # Together they draw one token's share of attention. At full share they drown the words.
-            stream.mask[..., 1 : 1 + inserted] -= math.log(inserted)
-        return stream
+        return self._quieted(self._start(self.model.embeddings(inputs.ids), inputs, inserted))
 
     def step(self, stream: Stream, layer: int) -> Stream:
         return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, stream.mask))

@@ -3,6 +3,7 @@
 Shapes: B batch, T tokens, N slots, C width.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -77,6 +78,19 @@ class Tower(ABC):
         return torch.cat(
             [hidden[:, : self.start_tokens], empty, hidden[:, self.start_tokens :]], dim=1
         )
+
+    def _quieted(self, stream: Stream) -> Stream:
+        """Let all inserted slots together draw one token's share of attention.
+
+        At their full share they drown the pretrained tokens before anything is learned.
+        """
+        if not stream.inserted:
+            return stream
+        assert stream.mask is not None
+        mask = stream.mask.clone()
+        slots = slice(self.start_tokens, self.start_tokens + stream.inserted)
+        mask[..., slots] -= math.log(stream.inserted)
+        return replace(stream, mask=mask)
 
     def without_slots(self, stream: Stream) -> Tensor:
         if not stream.inserted:

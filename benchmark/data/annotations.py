@@ -40,6 +40,7 @@ class Layout(NamedTuple):
     files: list[Path]
     read: Callable[[], Annotations]
     published: bool = True  # A published set is taken as it is; users can mend their own.
+    manifest: Path | None = None  # what a built-in benchmark's table and images must match
 
 
 def read_bytes(path: Path) -> bytes:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from benchmark.data import checks, scenes
 from benchmark.data.annotations import Record
-from benchmark.data.examples import SUPER_CATEGORIES, TRAIN, Example, Splits, Text
+from benchmark.data.examples import SUPER_CATEGORIES, TRAIN, Example, Picture, Splits, Text
 from benchmark.data.index import Index, read_index
+from benchmark.data.manifest import Manifest, read_manifest, table_faults, wrong_images
 from benchmark.data.photo_folders import PhotoFolders
 from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import Selection, clean_caption, order_tasks, select
@@ -30,6 +31,7 @@ class Dataset:
     annotated: Counter[str] = field(default_factory=Counter)  # expressions or images, before caps
     left_out: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
+    manifest: Manifest | None = None  # what the photos were found to match
 
     @property
     def generated(self) -> bool:
@@ -44,12 +46,16 @@ class Dataset:
         return {
             split: digest(
                 {
-                    task: digest([(e.picture.digest, e.text, e.box) for e in examples])
+                    task: digest([(self._content(e.picture), e.text, e.box) for e in examples])
                     for task, examples in tasks.items()
                 }
             )
             for split, tasks in self.splits.items()
         }
+
+    def _content(self, picture: Picture) -> str | bytes:
+        """Copies of a built-in benchmark differ in their JPEG bytes, yet are the same data."""
+        return self.manifest[picture.id].fingerprint if self.manifest else picture.digest
 
     def require_sound(self, for_training: bool) -> None:
         if self.faults:
@@ -86,15 +92,31 @@ def _generate(settings: Settings, for_training: bool) -> Dataset:
     dataset, tasks = settings.dataset, order_tasks(SUPER_CATEGORIES, settings)
     if settings.data:
         raise BenchmarkError(f"The suite {settings.suite} is generated. Name a --suite for --data.")
+
+    def scenes_of(split: str, count: int | None) -> dict[str, list[Example]]:
+        return {t: scenes.generate(settings.track, t, split, count, dataset.seed) for t in tasks}
+
     if dataset.holdout:
-        raise BenchmarkError("Scenes need no --dataset.holdout: tune with another --dataset.seed.")
-    sizes = ({TRAIN: dataset.train_cap} if for_training else {}) | {"test": dataset.test_cap}
-    splits = {
-        split: {t: scenes.generate(settings.track, t, split, size, dataset.seed) for t in tasks}
-        for split, size in sizes.items()
-    }
+        splits = _with_holdout(scenes_of(TRAIN, dataset.train_cap), dataset.holdout)
+        if not for_training:
+            del splits[TRAIN]
+    else:
+        splits = {TRAIN: scenes_of(TRAIN, dataset.train_cap)} if for_training else {}
+        splits["test"] = scenes_of("test", dataset.test_cap)
     counts = {(s, t): (len(group), len(group)) for s in splits for t, group in splits[s].items()}
     return Dataset(tasks, list(SUPER_CATEGORIES), splits, _GENERATED, counts)
+
+
+def _with_holdout(training: dict[str, list[Example]], share: float) -> Splits:
+    """Scenes are drawn at random, so the last of each task are as good a sample as any."""
+    splits: Splits = {TRAIN: {}, "val": {}}
+    for task, examples in training.items():
+        held = round(share * len(examples))
+        if not 0 < held < len(examples):
+            raise BenchmarkError(f"Too few scenes of {task} for --dataset.holdout {share}.")
+        splits[TRAIN][task] = examples[:-held]
+        splits["val"][task] = examples[-held:]
+    return splits
 
 
 def photo_paths(index: Index, selection: Selection) -> dict[str, str]:
@@ -130,6 +152,8 @@ class _Assembly:
         else:
             self.dataset.annotated.update(record.split for record in records)
         self.photos = self._readable(photo_paths(index, selection), cache)
+        if index.layout.manifest:
+            self._compare_with(read_manifest(index.layout.manifest), cache)
         self.tested = {
             self.photos[record.photo].digest: record.photo
             for split, tasks in selection.records.items()
@@ -146,6 +170,15 @@ class _Assembly:
                 f"There is no test query in: {some(selection.tasks) or 'the data'}."
             )
         self.dataset.faults = list(dict.fromkeys(self.dataset.faults))
+
+    def _compare_with(self, manifest: Manifest, cache: Cache) -> None:
+        self.dataset.manifest = manifest
+        self.dataset.faults += table_faults(manifest, self.index.annotations.records)
+        for image, fault in wrong_images(manifest, self.photos.values(), cache).items():
+            self.dataset.faults.append(
+                f"{self.photos[image].path} is not the benchmark's image: {fault}. "
+                "`data fetch` replaces it."
+            )
 
     def _readable(self, paths: dict[str, str], cache: Cache) -> dict[str, Photo]:
         results, photos = check_photos(set(paths.values()), self.index.root, cache), {}
@@ -169,12 +202,13 @@ class _Assembly:
         twin = self.tested.get(photo.digest, photo.id) if record.split == TRAIN else photo.id
         if twin != photo.id:
             fault = f"the same content as test photo {twin}"
-        if fault and self.index.layout.published:
+        held_out_twin = twin != photo.id and self.settings.dataset.holdout
+        if fault and (self.index.layout.published or held_out_twin):
             self.dataset.left_out[f"{record.split} texts, as photo {photo.id} has {fault}"] += 1
         elif fault:
             self.dataset.faults.append(f"Photo {photo.id} ({record.split}, {task}) has {fault}.")
         if fault:
             return None
-        cleaned = self.settings.dataset.clean_captions
-        text = Text(clean_caption(record.words)) if cleaned else Text(record.words, record.spans)
+        rule = self.settings.dataset.clean_captions
+        text = Text(clean_caption(record.words, rule), None if rule else record.spans)
         return Example(photo, text, task, record.box)

@@ -31,16 +31,21 @@ class Photo(NamedTuple):
     turned: bool  # whether its EXIF orientation is applied
 
     def open(self, least_side: int | None = None) -> Image.Image:
-        try:
-            with Image.open(self.path, formats=_FORMATS) as image:
-                if least_side:
-                    image.draft("RGB", (least_side, least_side))
-                return _rgb(ImageOps.exif_transpose(image) if self.turned else image)
-        except _UNREADABLE as error:
-            raise BenchmarkError(f"Cannot read {self.path}: {error}") from error
+        return open_image(self.path, least_side, self.turned)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def open_image(path: str, least_side: int | None = None, turned: bool = False) -> Image.Image:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if least_side:
+                image.draft("RGB", (least_side, least_side))
+            return on_white(ImageOps.exif_transpose(image) if turned else image)
+    except _UNREADABLE as error:
+        raise BenchmarkError(f"Cannot read {path}: {error}") from error
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    """As 8-bit RGB, with white behind what is transparent."""
     if image.mode.startswith("I;16"):  # A plain conversion clips these to white.
         image = image.convert("I").point(lambda value: value / 257)
     if image.has_transparency_data:

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,6 +17,8 @@ from benchmark.settings import Settings
 
 _MOST_WORDS = 30
 _PUNCTUATION = re.compile(r"[^\w\s]")
+# Hyphens and slashes become spaces, and the other marks are deleted.
+_AUTHORS_CLEANING = str.maketrans("-/", "  ", ",.'!?\"()*#:;~")
 
 
 class Selection(NamedTuple):
@@ -108,5 +110,11 @@ def _capped(records: list[Record], settings: Settings) -> list[Record]:
     return [records[row] for row in sorted(sorted(range(len(lots)), key=lots.__getitem__)[:cap])]
 
 
-def clean_caption(words: str) -> str:
-    return " ".join(_PUNCTUATION.sub(" ", words.lower()).split()[:_MOST_WORDS])
+def clean_caption(words: str, rule: bool | Literal["authors"]) -> str:
+    """Apply the setting `dataset.clean_captions`."""
+    if rule == "authors":
+        kept = words.lower().translate(_AUTHORS_CLEANING).split()[:_MOST_WORDS]
+        return " ".join(kept) + "."
+    if rule:
+        return " ".join(_PUNCTUATION.sub(" ", words.lower()).split()[:_MOST_WORDS])
+    return words

@@ -7,9 +7,12 @@ per_track:
     train: {drop_last: true}
     eval: {overlap: giou}
   retrieval:
-    dataset: {clean_captions: true}
+    dataset: {clean_captions: authors}
+    eval: {match: pair}
     prompts: {deep: false}
     options: {fusion: none}
+    per_method:
+      l2p: {options: {pool_size: 12, key_weight: 0, prompt_text: false}}
 per_backbone:
   glip:
     prompts: {keep_words: false}

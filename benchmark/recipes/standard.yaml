@@ -1,2 +1,5 @@
 # Mends what makes a result of the released code wrong. The default.
-# It is the settings' own defaults, so it overrides nothing.
+# Every run starts from these settings, so the backbone, the method and the suite override them.
+per_track:
+  retrieval:
+    eval: {match: content}

@@ -22,6 +22,7 @@ _REPEATS = ("seed", "order", "task order")
 _CONDITIONS = (
     "digest.weights",
     "eval.overlap",
+    "eval.match",
     "model.architecture",
     "model.image_size",
     "model.annotated_spans",
@@ -88,7 +89,14 @@ class Comparison:
     @property
     def title(self) -> str:
         about = self.about
-        notes = ["generated data"] * about.generated_data + ["smoke test"] * self.smoke_test
+        notes = []
+        if about.generated_data:
+            notes.append("generated data")
+        if self.smoke_test:
+            notes.append("smoke test")
+        is_retrieval = any(direction == "t2i" for _, direction in self.keys)
+        if is_retrieval and self.first.identity["eval.match"] == "pair":
+            notes.append("only own pairs match")
         data = about.suite + (f" ({', '.join(notes)})" if notes else "")
         return f"{data}, {len(about.tasks)} tasks, {about.backbone}, {about.recipe} recipe"
 

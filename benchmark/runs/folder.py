@@ -14,7 +14,7 @@ from benchmark.errors import BenchmarkError, some
 from benchmark.runs import tables
 from benchmark.runs.identity import differences
 from benchmark.runs.results import CONFIG, PROVENANCE, Provenance, Results, read_provenance
-from benchmark.settings import Settings
+from benchmark.settings import MACHINE_SPECIFIC, Settings
 from benchmark.storage import PARTIAL, exclusively, write_atomically
 
 
@@ -52,7 +52,7 @@ class RunFolder:
 
     def write_config(self, settings: Settings) -> None:
         plain = msgspec.json.decode(msgspec.json.encode(settings))
-        for machine_specific in ("out", "cache", "trained", "device", "workers"):
+        for machine_specific in MACHINE_SPECIFIC:
             del plain[machine_specific]
         self.write(CONFIG, yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
 

@@ -8,12 +8,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from benchmark.catalog import MODEL_LIBRARIES, PACKAGE
 from benchmark.method_source import short_name
 from benchmark.resolve import resolve
 from benchmark.runs.results import Provenance
+from benchmark.schema import flatten
 from benchmark.settings import Settings
 from benchmark.storage import digest, source_digest
 
@@ -24,10 +23,7 @@ _INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_s
 
 
 def _flat(settings: Settings) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in msgspec.json.decode(msgspec.json.encode(settings)).items():
-        nested = isinstance(value, dict)
-        flat |= {f"{name}.{key}": leaf for key, leaf in value.items()} if nested else {name: value}
+    flat = flatten(settings)
     flat["method"] = short_name(settings.method)
     return {name: value for name, value in flat.items() if name not in _INCIDENTAL}
 

@@ -2,3 +2,4 @@
 track: retrieval
 backbone: clip
 dataset: {source: karpathy}
+eval: {match: pair}

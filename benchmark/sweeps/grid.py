@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchmark.errors import BenchmarkError
-from benchmark.method_source import method_class
+from benchmark.method_source import method_class, short_name
 from benchmark.resolve import Layer, resolve
+from benchmark.schema import flatten
 from benchmark.settings import Settings
 from benchmark.storage import digest
 from benchmark.yaml_files import plain_key
@@ -37,7 +38,7 @@ def read_sweep(path: Path, flags: Mapping[str, Any]) -> list[Job]:
 
 
 def expand(grids: Sequence[Any], where: str) -> Iterator[dict[str, Any]]:
-    axes = [dict(_axes(grid, where)) for grid in grids]
+    axes = [dict(read_axes(grid, where)) for grid in grids]
     if sum(math.prod(map(len, grid.values())) for grid in axes) > MOST_RUNS:
         raise BenchmarkError(f"{where} is over the limit of {MOST_RUNS:,} runs.")
     for grid in axes:
@@ -45,12 +46,12 @@ def expand(grids: Sequence[Any], where: str) -> Iterator[dict[str, Any]]:
             yield dict(zip(grid, values, strict=True))
 
 
-def _axes(grid: Any, where: str, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+def read_axes(grid: Any, where: str, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
     if not isinstance(grid, Mapping):
         raise BenchmarkError(f"{where}: a grid must hold lines of the form `setting: [values]`.")
     for name, values in grid.items():
         if isinstance(values, Mapping) and not prefix:
-            yield from _axes(values, where, f"{name}.")
+            yield from read_axes(values, where, f"{name}.")
         elif values == []:
             raise BenchmarkError(f"{where}: the grid gives {prefix}{name} no value.")
         else:
@@ -62,7 +63,9 @@ def job(point: Mapping[str, Any], settings: Settings) -> Job:
         raise BenchmarkError("A grid names its runs' folders itself. Use the command's --out.")
     if not method_class(settings.method).trains:  # Its seed changes nothing.
         settings = msgspec.structs.replace(settings, seed=0)
-    return Job(" ".join(f"--{name} {value}" for name, value in point.items()), settings)
+    # A flag may have overridden the grid's value, so the name is taken from the settings.
+    values = flatten(settings) | {"method": short_name(settings.method)}
+    return Job(" ".join(f"--{name} {values[name]}" for name in point if name in values), settings)
 
 
 def distinct(jobs: Sequence[Job]) -> list[Job]:

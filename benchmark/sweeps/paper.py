@@ -7,6 +7,7 @@ from typing import Any
 from benchmark import catalog, yaml_files
 from benchmark.data import official_sizes
 from benchmark.data.examples import SUPER_CATEGORIES, TRAIN
+from benchmark.data.manifest import manifest_file
 from benchmark.data.scenes import MOST_SCENES
 from benchmark.errors import BenchmarkError
 from benchmark.method_source import method_class
@@ -77,7 +78,7 @@ def _samples(settings: Settings) -> int:
     tasks = len((dataset.task_names or SUPER_CATEGORIES)[: settings.tasks])
     if dataset.source == "scenes":
         return settings.epochs * tasks * (dataset.train_cap or MOST_SCENES)
-    if dataset.source == "table":
+    if dataset.source == "table" or manifest_file(dataset.source):
         return 0
     whole = official_sizes.split_size(dataset.source, "Karpathy", TRAIN) or 0
     texts = _CAPTIONS_PER_IMAGE if settings.track == "retrieval" else 1

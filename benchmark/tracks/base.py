@@ -80,4 +80,7 @@ class Track(ABC):
     def judge(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
     ) -> dict[Modality, dict[str, Tensor]]:
-        """Each query's `rank` and `score`, and whatever else is worth keeping."""
+        """The `rank` and `score` of each output, and whatever else is worth keeping.
+
+        `queries` are the whole split's, and `outputs` those of its first rows.
+        """

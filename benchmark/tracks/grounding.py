@@ -115,7 +115,7 @@ class Grounding(Track):
     def judge(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
     ) -> dict[Modality, dict[str, Tensor]]:
-        truth, sizes = _boxes_and_sizes(queries["image"])
+        truth, sizes = _boxes_and_sizes(queries["image"][: len(outputs["image"])])
         truth[:, 2:] += truth[:, :2]
         boxes, scores = (
             outputs["image"][..., :4] * sizes.repeat(1, 2)[:, None],

@@ -14,7 +14,7 @@ from benchmark.data.examples import Example, Picture
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
 from benchmark.method import Expert, Unprompted
-from benchmark.ranks import retrieval_ranks
+from benchmark.ranks import Gallery, retrieval_ranks
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches
 
@@ -112,10 +112,23 @@ class Retrieval(Track):
     def judge(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
     ) -> dict[Modality, dict[str, Tensor]]:
-        image_of = _numbers(caption.picture.id for caption in queries["text"])
-        wording_of = _numbers(caption.text.words for caption in queries["text"])
-        arguments = self.backbone.runtime.upload((outputs["image"], outputs["text"], image_of))
-        images, texts = retrieval_ranks(*arguments, wording_of)
+        by_content = self.settings.eval.match == "content"
+        captions = queries["text"]
+        if by_content:
+            text_keys = [" ".join(caption.text.words.casefold().split()) for caption in captions]
+            image_keys = [query.picture.digest for query in queries["image"]]
+        else:
+            text_keys = [caption.text.words for caption in captions]
+            image_keys = [query.picture.id for query in queries["image"]]
+        gallery = Gallery(
+            image_of_text=_numbers(caption.picture.id for caption in captions),
+            text_group=_numbers(text_keys),
+            image_group=_numbers(image_keys),
+        )
+        embeddings = self.backbone.runtime.upload(outputs)
+        images, texts = retrieval_ranks(
+            embeddings["image"], embeddings["text"], gallery, by_content
+        )
         return {"image": images._asdict(), "text": texts._asdict()}
 
 

@@ -133,7 +133,7 @@ def test_openai_clip_is_the_same_by_name_and_by_path(small, tmp_path, monkeypatc
 
 def test_clips_prompts_enter_as_in_the_papers_code(small):
     """After the start token: with positions in the text, and before the image's first norm."""
-    built = parts.build(small("clip", "s_prompts"))
+    built = parts.build(small("clip", "s_prompts", recipe="paper"))
     backbone, expert = built.backbone, built.begin()
     model = open_clip.create_model(miniatures.CLIP_NAME, backbone.settings.weights).eval()
 

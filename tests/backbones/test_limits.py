@@ -24,7 +24,7 @@ from tests.support.commands import refusal, run
     ("name", "limit"), [("clip", 77), ("siglip", 64), ("owlvit", 16), ("glip", 256)]
 )
 def test_a_long_text_is_cut_and_keeps_its_end_token(small, name, limit, method):
-    built = parts.build(small(name, method))
+    built = parts.build(small(name, method, recipe="paper" if name == "clip" else "standard"))
     backbone, expert, long = built.backbone, built.begin(), Text("dog on a couch " * 100)
     tokens = backbone.tokens([long, Text("dog")], expert)
     assert tokens.lengths[0] == (limit - 16 if name == "clip" and expert else limit)
@@ -55,7 +55,7 @@ def test_clip_takes_a_sliver_of_an_image(small):
     [
         ("siglip", {"prompts.depth": 9}, "has 3 layers"),
         ("owlvit", {"prompts.slots": 17}, "no room"),
-        ("clip", {"prompts.slots": 76}, "no room"),
+        ("clip", {"prompts.slots": 76, "recipe": "paper"}, "no room"),
         ("siglip", {"model.image_size": 100}, "a multiple of 16"),
         ("siglip", {"weights": "nowhere"}, "missing"),
         ("clip", {"model.architecture": "RN50"}, "not made of"),

@@ -1,20 +1,25 @@
 """`data fetch` against a server of our own on the loopback address."""
 
+import hashlib
 import io
 import shutil
+import signal
+import subprocess
+import sys
 import tarfile
-import threading
+import time
 import zipfile
-from collections import defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from benchmark.data import download, fetch
+from benchmark.data.fetching import coco
 from tests.support import formats
 from tests.support.commands import call, refusal
+from tests.support.parts import arguments
+from tests.support.server import serving
 
 MDETR = "/record/4729015/files/mdetr_annotations.tar.gz"
 
@@ -47,48 +52,14 @@ def published(root):
     }
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        site = self.server.site
-        site.requests.append((self.path, self.headers["Range"]))
-        mishap = site.mishaps[self.path].pop(0) if site.mishaps[self.path] else None
-        if isinstance(mishap, int) or self.path not in site.files:
-            return self.send_error(mishap or 404)
-        body = b"<html>Sign in</html>" if mishap in ("html", "disguised") else site.files[self.path]
-        tag = f'"{len(body)}"'
-        resumed = (
-            self.headers["Range"] and mishap != "no ranges" and self.headers["If-Range"] == tag
-        )
-        body = body[int(self.headers["Range"][6:-1]) :] if resumed else body
-        self.send_response(206 if resumed else 200)
-        self.send_header(
-            "Content-Type", "text/html" if mishap == "html" else "application/octet-stream"
-        )
-        self.send_header("Content-Length", len(body))
-        self.send_header("ETag", tag)
-        self.end_headers()
-        return self.wfile.write(body[: len(body) // 2] if mishap == "drop" else body)
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def site(root, monkeypatch):
-    monkeypatch.setattr(download, "PAUSES", (0, 0))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        flags = {"data": "a/b/got", "mirror": f"http://127.0.0.1:{server.server_port}"}
-        server.site = SimpleNamespace(
-            files=published(root), mishaps=defaultdict(list), requests=[], flags=flags
-        )
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server.site
-        server.shutdown()
+    with serving(published(root), monkeypatch) as site:
+        yield site
 
 
 def fetched(site, suite="refcoco", **more):
-    status, _, err = call("data", "fetch", suite=suite, **site.flags, **more)
+    status, _, err = call("data", "fetch", "--skip-digests", suite=suite, **site.flags, **more)
     assert status == 0, err
     assert call("data", "inspect", suite=suite, data=site.flags["data"], **more)[0] == 0
     return list(Path(site.flags["data"]).rglob("*.jpg"))
@@ -110,7 +81,7 @@ def test_caps_limit_the_photos(site):
 
 
 def test_many_photos_come_as_an_archive(site, monkeypatch):
-    monkeypatch.setattr(fetch, "MOST_SINGLE_PHOTOS", 2)
+    monkeypatch.setattr(coco, "MOST_SINGLE_PHOTOS", 2)
     assert len(fetched(site)) == len(formats.ITEMS)
     assert not any(path.endswith(".jpg") for path, _ in site.requests)
 
@@ -130,11 +101,12 @@ def test_a_flaky_server_is_outlasted(site, path, mishaps):
 def test_a_failure_names_the_address_and_the_next_call_resumes(site):
     site.mishaps[MDETR] = ["drop", 503, 503]
     message = refusal("data", "fetch", suite="refcoco", **site.flags)
+    site.requests.clear()
     assert site.flags["mirror"] + MDETR in message
     assert "downloads/mdetr_annotations.tar.gz" in message
     assert not list(Path("a").rglob("*.gz"))
     fetched(site)
-    assert site.requests[3] == (MDETR, f"bytes={len(site.files[MDETR]) // 2}-")
+    assert site.requests[0] == (MDETR, f"bytes={len(site.files[MDETR]) // 2}-")
 
 
 def test_an_archive_fetched_by_hand_is_used_and_kept(site):
@@ -158,6 +130,67 @@ def test_a_damaged_photo_is_fetched_again(site):
 
 
 def test_the_training_photos_can_be_left_out(site):
-    assert call("data", "fetch", "--test-only", suite="karpathy", **site.flags)[0] == 0
+    assert (
+        call("data", "fetch", "--skip-digests", "--test-only", suite="karpathy", **site.flags)[0]
+        == 0
+    )
     assert {path.parent.name for path in Path("a").rglob("*.jpg")} == {"val2014"}
     assert call("data", "inspect", "--test-only", suite="karpathy", data=site.flags["data"])[0] == 0
+
+
+def test_an_archive_must_have_its_published_digest(site, monkeypatch):
+    assert "is not the published file" in refusal("data", "fetch", suite="karpathy", **site.flags)
+    assert not list(Path("a").rglob("*.json"))
+    content = Path("a/b/got/downloads/caption_datasets.zip").read_bytes()
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    monkeypatch.setattr(coco, "_KARPATHY", coco._KARPATHY._replace(digest=digest))
+    assert call("data", "fetch", suite="karpathy", **site.flags)[0] == 0
+
+
+def test_requests_name_the_project(site):
+    fetched(site)
+    assert site.agents == {"lpi-benchmark (data fetch)"}
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_busy_server_is_given_the_time_that_it_asks_for(site, monkeypatch, as_date):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    site.mishaps[MDETR] = [(429, formatdate(time.time() + 60, usegmt=True) if as_date else "60")]
+    fetched(site)
+    assert max(waits) == pytest.approx(60, abs=10)
+
+
+def test_one_download_of_mdetrs_archive_serves_every_refcoco_suite(site, root):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        for path in root.glob("mdetr_annotations/*"):
+            for name in ("refcoco", "refcoco+"):
+                archive.add(path, f"OpenSource/{path.name.replace('refcoco', name)}")
+    site.files[MDETR] = buffer.getvalue()
+    fetched(site, "refcoco")
+    fetched(site, "refcoco+")
+    assert [path for path, _ in site.requests].count(MDETR) == 1
+
+
+def test_mdetrs_archive_is_found_where_it_unpacks(root):
+    (formats.mdetr(root) / "mdetr_annotations").rename(root / "OpenSource")
+    assert call("data", "inspect", suite="refcoco", data=root)[0] == 0
+
+
+def test_uncs_files_stand_in_for_mdetrs(site, root):
+    del site.files[MDETR]
+    path = coco._UNC["refcoco"].url.removeprefix("https://web.archive.org")
+    site.files[path] = zipped(formats.unc(root).glob("refcoco/*"), root)
+    assert len(fetched(site)) == len(formats.ITEMS)
+    assert Path("a/b/got/refcoco/refs(unc).p").exists()
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_server(site):
+    stalled = f"/{formats.ITEMS[0].path()}"
+    site.mishaps[stalled] = ["stall"]
+    words = ["data", "fetch", *arguments(site.flags | {"suite": "refcoco", "cache": "cache"})]
+    with subprocess.Popen([sys.executable, "-m", "benchmark", *words]) as process:
+        while site.mishaps[stalled] and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 130

@@ -195,5 +195,14 @@ def test_a_holdout_tests_on_training_photos_and_reads_no_test_photo(root, seed):
     assert (len(kept), len(held), kept | held) == (7, 2, all_)
 
 
-def test_generated_scenes_take_no_holdout():
-    assert "another --dataset.seed" in refusal("data", "inspect", **{"dataset.holdout": 0.2})
+def test_a_holdout_of_generated_scenes_is_a_share_of_the_training_ones():
+    whole, parted = (
+        load_dataset(resolve_data({"suite": "tiny", "dataset.holdout": share}), Cache(None), True)
+        for share in (None, 0.25)
+    )
+    assert list(parted.splits) == ["train", "val"]
+    for task, examples in whole.splits["train"].items():
+        assert (parted.splits["train"][task], parted.splits["val"][task]) == (
+            examples[:6],
+            examples[6:],
+        )

@@ -18,7 +18,7 @@ from benchmark.resolve import resolve
 from benchmark.runs.results import Results
 from benchmark.settings import RUNS
 from benchmark.storage import Cache, exclusively, file_digest, source_digest
-from benchmark.sweeps.execution import Attempt
+from benchmark.sweeps.attempt import Attempt
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmark.data.annotations import Layout
+from benchmark.data.manifest import TABLE_NAME, manifest_file
 from benchmark.data.readers import albef, coco, karpathy, mdetr, table, unc
 from benchmark.data.readers.search import Search
 from benchmark.errors import BenchmarkError
@@ -30,13 +31,17 @@ _FINDERS: dict[str, list[Finder]] = {
 
 def find_layouts(settings: Settings, data: Path) -> list[Layout]:
     """Every layout that could serve, the preferred one first."""
+    advice = f"`data fetch --suite {settings.suite} --data DIR` downloads a set."
     if settings.dataset.source == "table":
         return [table.layout(data, with_boxes=settings.track == "grounding")]
+    if manifest := manifest_file(settings.dataset.source):
+        if data.is_dir() and not (data / TABLE_NAME).exists():
+            raise BenchmarkError(f"There is no {TABLE_NAME} in {data}. {advice}")
+        return [table.layout(data, with_boxes=False)._replace(manifest=manifest)]
     search = Search(data)
     found = [layout for find in _FINDERS[settings.dataset.source] if (layout := find(search))]
     if not found:
         raise BenchmarkError(
-            f"No annotations for {settings.dataset.source} in {data}. {search.describe()} "
-            f"`data fetch --suite {settings.suite} --data DIR` downloads a set."
+            f"No annotations for {settings.dataset.source} in {data}. {search.describe()} {advice}"
         )
     return found

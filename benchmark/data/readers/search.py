@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-_FOLDERS = (".", "annotations", "mdetr_annotations", "coco", "coco/annotations")
+_FOLDERS = (".", "annotations", "mdetr_annotations", "OpenSource", "coco", "coco/annotations")
 
 
 class Search:

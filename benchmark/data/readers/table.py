@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmark.data.annotations import Annotations, Layout, PhotoEntry, Record
 from benchmark.data.examples import SPLITS, TRAIN, Box, task_key
+from benchmark.data.manifest import TABLE_NAME
 from benchmark.data.readers.rows import read_rows
 from benchmark.errors import BenchmarkError, unknown
 
@@ -19,8 +20,13 @@ _THOUSANDS = re.compile(r"(-?[1-9]\d{0,2})[,.](\d{3})")
 
 
 def layout(path: Path, with_boxes: bool) -> Layout:
+    if (path / TABLE_NAME).is_file():
+        path = path / TABLE_NAME
     if not path.is_file():
-        raise BenchmarkError(f"This suite's data must be a CSV or JSON Lines file, not {path}.")
+        raise BenchmarkError(
+            f"This suite's data must be a CSV or JSON Lines file, or a folder with a {TABLE_NAME}, "
+            f"unlike {path}."
+        )
     return Layout("table", [path], lambda: _read(path, with_boxes), published=False)
 
 

@@ -5,6 +5,7 @@ import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import nullcontext
+from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -16,7 +17,13 @@ from benchmark.errors import BenchmarkError
 PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds before each further try that follows no progress
 _FINAL = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND, HTTPStatus.GONE}
 _TIMEOUT = 60
+_LONGEST_WAIT = 900  # seconds; a server that asks for more is tried again by the user
+_USER_AGENT = "lpi-benchmark (data fetch)"  # Some hosts refuse the libraries' own.
 _BLOCK = 2**16
+
+
+class DownloadError(BenchmarkError):
+    """This address did not deliver, though another may."""
 
 
 class _NotTheFileError(Exception):
@@ -45,13 +52,26 @@ def download(url: str, target: Path, is_whole: Callable[[Path], bool], shown: bo
         except (URLError, HTTPException, ConnectionError, TimeoutError, _NotTheFileError) as error:
             if partial.exists() and (reached := partial.stat().st_size) > furthest:
                 failures, furthest = 0, reached
-            if failures == len(PAUSES) or (isinstance(error, HTTPError) and error.code in _FINAL):
-                raise BenchmarkError(
+            asked_wait = _retry_after(error)
+            is_final = isinstance(error, HTTPError) and error.code in _FINAL
+            if failures == len(PAUSES) or is_final or asked_wait > _LONGEST_WAIT:
+                raise DownloadError(
                     f"Could not download {url}: {error}. Run the command again to carry on, "
                     f"or fetch the file another way and save it as {target}."
                 ) from error
-            time.sleep(PAUSES[failures])
+            if asked_wait > PAUSES[failures]:
+                progress.note(f"Waiting {asked_wait:.0f} seconds, as the server of {url} asks.")
+            time.sleep(max(PAUSES[failures], asked_wait))
             failures += 1
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that a busy server asks us to wait. It may give a number or a date."""
+    header = error.headers.get("Retry-After", "") if isinstance(error, HTTPError) else ""
+    if header.strip().isdecimal():
+        return float(header)
+    date = parsedate_tz(header)
+    return mktime_tz(date) - time.time() if date else 0
 
 
 def _version_file(partial: Path) -> Path:
@@ -60,7 +80,8 @@ def _version_file(partial: Path) -> Path:
 
 
 def _transfer(url: str, partial: Path, shown: bool) -> None:
-    version, headers = _version_file(partial), {}
+    version = _version_file(partial)
+    headers = {"User-Agent": _USER_AGENT}
     if start := partial.stat().st_size if partial.exists() else 0:
         headers["Range"] = f"bytes={start}-"
         if version.exists():

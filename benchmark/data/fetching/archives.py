@@ -4,13 +4,13 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from gzip import BadGzipFile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from benchmark import progress
-from benchmark.data.download import require_space
+from benchmark.data.fetching.download import require_space
 from benchmark.errors import BenchmarkError, some
 from benchmark.storage import PARTIAL
 
@@ -19,8 +19,11 @@ def is_archive(path: Path) -> bool:
     return zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
 
 
-def extract(archive: Path, targets: Mapping[str, Path]) -> None:
-    """Write each member whose file name is a key of `targets` to that path, unless it exists."""
+def extract(archive: Path, targets: Mapping[str, Path], optional: Collection[str] = ()) -> None:
+    """Write each member whose file name is a key of `targets` to that path, unless it exists.
+
+    The archive must hold them all, except those named in `optional`.
+    """
     wanted = {name: path for name, path in targets.items() if not path.exists()}
     try:
         with progress.bar(f"Unpacking {archive.name}", len(wanted)) as advance:
@@ -37,8 +40,8 @@ def extract(archive: Path, targets: Mapping[str, Path]) -> None:
         raise BenchmarkError(
             f"{archive} is damaged ({error}). Delete it and fetch again."
         ) from error
-    if wanted:
-        raise BenchmarkError(f"{archive} lacks {some(wanted)}.")
+    if missing := [name for name in wanted if name not in optional]:
+        raise BenchmarkError(f"{archive} lacks {some(missing)}.")
 
 
 def _files(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:

@@ -1,0 +1,1 @@
+"""`data fetch`: data sets from their publishers."""

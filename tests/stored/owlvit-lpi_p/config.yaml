@@ -1,0 +1,65 @@
+method: lpi_p
+suite: tiny
+track: grounding
+backbone: owlvit
+weights: null
+data: null
+recipe: standard
+router: kmeans
+seed: 0
+order: null
+tasks: null
+epochs: 1
+batch_size: 4
+precision: fp32
+dataset:
+  source: scenes
+  task_names:
+  - vehicle
+  - animal
+  related: null
+  train_cap: 8
+  test_cap: 10
+  seed: 0
+  clean_captions: false
+  smoke_test: true
+model:
+  architecture: google/owlvit-base-patch32
+  tokenizer: null
+  image_size: 384
+  annotated_spans: false
+prompts:
+  slots: 16
+  depth: 9
+  deep: true
+  image: overlay
+  text: overlay
+  keep_patches: true
+  keep_words: true
+  scale: all
+train:
+  optimizer: adamw
+  rate: 0.05
+  weight_decay: 0.0
+  clip_norm: 1.0
+  decay_every: step
+  loss_weight: 1.0
+  drop_last: false
+  mirror: false
+  crop: null
+  noise: false
+  mask_same_image: true
+  micro_batch: null
+eval:
+  overlap: iou
+  batch_size: null
+options:
+  rank: 4
+  alignment_weight: 0.1
+  alignment_normalised: true
+  task_weight: 0.1
+  task_temperature: 0.01
+  task_squash_twice: false
+  fusion: residual
+  fusion_rank: 4
+  fusion_start: uniform
