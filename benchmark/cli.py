@@ -1,6 +1,8 @@
 """The command line's arguments, and how errors end. The commands' work is in `commands`."""
 
 import argparse
+import io
+import itertools
 import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -18,10 +20,10 @@ _GRID_FLAGS = ["suite", "data", "device", "precision", "cache"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    arguments, extra = parser.parse_known_args(argv)
-    if extra and not arguments.takes_settings:
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A terminal may lack a task name's letters.
+            stream.reconfigure(errors="backslashreplace")
+    arguments, extra = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
         declared = {name: value for name, value in vars(arguments).items() if name in FIELDS}
         arguments.flags = declared | _undeclared(extra)
@@ -36,6 +38,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\nInterrupted. The same command carries on from here.", file=sys.stderr)
         return 130
     return 2
+
+
+def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The declared arguments, and the words of all other settings."""
+    parser = _parser()
+    arguments, leftover = parser.parse_known_args(words)
+    if not arguments.takes_settings:
+        return parser.parse_args(words), []
+    # argparse takes the value of a flag that it does not know for a positional argument.
+    undeclared = {word for word in leftover if word.startswith("--")}
+    declared_words, extra = [], []
+    remaining = iter(words)
+    for word in remaining:
+        if word not in undeclared:
+            declared_words.append(word)
+        else:
+            extra += [word, *itertools.islice(remaining, 0 if "=" in word else 1)]
+    arguments, leftover = parser.parse_known_args(declared_words)
+    return arguments, extra + leftover
 
 
 def _parser() -> argparse.ArgumentParser:

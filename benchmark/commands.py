@@ -23,10 +23,12 @@ def run(arguments: Namespace) -> None:
     """Train one method over a suite's tasks, and evaluate it after each."""
     settings = resolve(arguments.flags, *_config(arguments))
     from benchmark import launch
+    from benchmark.reference import FROZEN_METHOD, frozen_summary
     from benchmark.runs.display import print_summary
 
     process.tune()
-    print_summary(launch.run(settings))
+    results = launch.run(settings)
+    print_summary(results, None if settings.method == FROZEN_METHOD else frozen_summary(settings))
 
 
 def sweep(arguments: Namespace) -> int:

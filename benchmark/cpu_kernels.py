@@ -5,7 +5,7 @@ their attention weights to `linear` without calling a module.
 """
 
 from collections.abc import Callable, Container
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -22,6 +22,19 @@ def available(dtype: torch.dtype) -> bool:
     if dtype == torch.bfloat16:
         return bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
     return dtype == torch.float32
+
+
+@cache
+def packing_works(dtype: torch.dtype) -> bool:
+    """The packed product rests on two private operators, which any release may change or drop."""
+    if not available(dtype):
+        return False
+    weight = (torch.arange(48) % 5).view(8, 6).to(dtype)
+    x, bias = weight[:3], weight[:, 0].contiguous()
+    try:
+        return _product(x, _pack(weight), bias).equal(F.linear(x, weight, bias))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def whole_of(weight: Tensor) -> Tensor:
@@ -58,7 +71,7 @@ def _product(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
 
 def product_with(matrix: Tensor) -> Callable[[Tensor], Tensor]:
     """x -> x @ matrixᵀ on any device, for a matrix that is used many times."""
-    if not (matrix.is_cpu and available(matrix.dtype)):
+    if not (matrix.is_cpu and packing_works(matrix.dtype)):
         return partial(F.linear, weight=matrix)
     return partial(_product, packed=_pack(matrix), bias=None)
 
@@ -77,10 +90,10 @@ class _FrozenLinear(torch.autograd.Function):
 class FastKernels(TorchFunctionMode):
     """Each replacement returns None for a call that it does not improve."""
 
-    def __init__(self, fixed: Container[int]) -> None:
+    def __init__(self, fixed: Container[int], dtype: torch.dtype) -> None:
         """`fixed` holds the `id` of each weight that never changes."""
         super().__init__()
-        self._fixed = fixed
+        self._fixed = fixed if packing_works(dtype) else ()
         self._packed: dict[tuple[int, torch.Size], _PackedWeight] = {}
 
     def __torch_function__(

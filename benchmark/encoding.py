@@ -40,7 +40,7 @@ def encode_all(
         own = None if features is None else features[list(rows)]
         if modality == "text":
             return runtime.pin((backbone.tokens([items[row] for row in rows], expert), own))
-        return runtime.pin((backbone.pixels([items[row].open() for row in rows]), own))
+        return runtime.pin((backbone.pixels(items[row].open() for row in rows), own))
 
     parts = []
     with progress.bar(f"Encoding {modality}s", len(items)) as advance:

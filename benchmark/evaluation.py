@@ -9,12 +9,14 @@ from torch import Tensor
 
 from benchmark.data.examples import Example
 from benchmark.features import Features
-from benchmark.memo import Memo, expert_digest
+from benchmark.memo import Memo, expert_keys
 from benchmark.method import Expert
 from benchmark.routing import Router
 from benchmark.settings import Modality
 from benchmark.timing import Timing
 from benchmark.tracks.base import Track
+
+KeyedExperts = Sequence[tuple[str, Expert | None]]  # for each task, with its key in the memo
 
 _KEPT_FOR_TRUE_TASK = ("rank", "iou", "giou")
 
@@ -27,15 +29,13 @@ class Evaluator:
     ) -> None:
         self.track, self.split, self.features = track, split, features
         self.queries: dict[Modality, list[Example]] = {}
-        self._true_task: dict[Modality, Tensor] = {}
+        self.true_task: dict[Modality, Tensor] = {}
         self._first_equal: dict[Modality, Tensor] = {}
         self._features: dict[tuple[Modality, Modality], Tensor] = {}
         for modality in track.directions:
             groups = [track.queries(examples, modality) for examples in tasks]
             queries = self.queries[modality] = [query for group in groups for query in group]
-            self._true_task[modality] = torch.repeat_interleave(
-                torch.tensor(list(map(len, groups)))
-            )
+            self.true_task[modality] = torch.repeat_interleave(torch.tensor(list(map(len, groups))))
             first: dict[Hashable, int] = {}
             keys = (track.input_of(query, modality)[0] for query in queries)
             self._first_equal[modality] = torch.tensor(
@@ -51,7 +51,7 @@ class Evaluator:
     ) -> dict[str, Tensor]:
         """Outcomes by `direction/name`, given what serves each task so far."""
         stage = len(experts) - 1
-        truth = {m: tasks[tasks <= stage] for m, tasks in self._true_task.items()}
+        truth = {m: tasks[tasks <= stage] for m, tasks in self.true_task.items()}
         if not len(truth["image"]):
             return {}
         arrived = int((truth["image"] == stage).sum())
@@ -61,10 +61,13 @@ class Evaluator:
         else:  # The latest expert serves every query, whatever its task.
             routes, experts = truth, [experts[-1]] * len(experts)
         with timing.measure("evaluate", arrived):
-            routed = on_true_task = self._judge(routes, experts, memo)
+            keys = expert_keys(experts)
+            memo.keep_only(set(keys))
+            keyed = list(zip(keys, experts, strict=True))
+            routed = on_true_task = self._judge(routes, keyed, memo)
         if any(not routes[m].equal(truth[m]) for m in truth):
             with timing.measure("true_task", arrived):
-                on_true_task = self._judge(truth, experts, memo)
+                on_true_task = self._judge(truth, keyed, memo)
         outcomes: dict[str, Tensor] = {}
         for modality, direction in self.track.directions.items():
             kept = routed[modality] | ({"route": routes[modality].int()} if routers else {})
@@ -88,25 +91,24 @@ class Evaluator:
         return known[:count]
 
     def _judge(
-        self, routes: dict[Modality, Tensor], experts: Sequence[Expert | None], memo: Memo
+        self, routes: dict[Modality, Tensor], experts: KeyedExperts, memo: Memo
     ) -> dict[Modality, dict[str, Tensor]]:
         outputs = {m: self._outputs(m, routes[m], experts, memo) for m in routes}
         return self.track.judge(self.queries, outputs)
 
     def _outputs(
-        self, modality: Modality, routes: Tensor, experts: Sequence[Expert | None], memo: Memo
+        self, modality: Modality, routes: Tensor, experts: KeyedExperts, memo: Memo
     ) -> Tensor:
         outputs = None
         for route in routes.unique().tolist():
-            rows, expert = (routes == route).nonzero()[:, 0], experts[route]
+            rows = (routes == route).nonzero()[:, 0]
+            key, expert = experts[route]
             if expert is None and self.track.outputs_are_features:
                 values = self._unprompted(modality, len(routes), modality)[rows]
             else:
                 items = self._first_equal[modality][rows]
                 compute = partial(self.compute, modality, expert)
-                values = memo.values(
-                    expert_digest(expert), f"{self.split}/{modality}", items, compute
-                )
+                values = memo.values(key, f"{self.split}/{modality}", items, compute)
             if outputs is None:
                 outputs = values.new_empty(len(routes), *values.shape[1:])
             outputs[rows] = values

@@ -1,6 +1,5 @@
 """From settings to a finished run: check everything that can be checked, then start the runner."""
 
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +10,16 @@ import torch
 
 from benchmark import catalog, progress
 from benchmark.backbones.base import Backbone
-from benchmark.data.dataset import load_dataset
-from benchmark.errors import BenchmarkError
+from benchmark.backbones.weights import hub_revision
+from benchmark.data.examples import TRAIN
+from benchmark.data.loading import load_dataset
+from benchmark.errors import BenchmarkError, some
 from benchmark.features import Features
+from benchmark.ignored import ignored_settings
+from benchmark.learner import Learner
 from benchmark.method import Expert, Method, Setup
 from benchmark.method_source import method_class, method_digest
 from benchmark.relations import related_tasks
-from benchmark.routing import Router
 from benchmark.runner import Runner
 from benchmark.runs import reuse
 from benchmark.runs.folder import RunFolder
@@ -27,12 +29,14 @@ from benchmark.runs.identity import (
     customised,
     environment,
     folder_name,
+    from_suite_file,
     identify,
 )
-from benchmark.runs.results import Provenance, Results
+from benchmark.runs.results import ONE_PHOTO, Provenance, Results
 from benchmark.runtime import Runtime
-from benchmark.settings import RUNS, Modality, Settings
+from benchmark.settings import RUNS, Settings
 from benchmark.storage import Cache, digest
+from benchmark.timing import Timing
 from benchmark.tracks import TRACKS
 
 
@@ -47,13 +51,14 @@ class Launch:
     """Knows which run this is. The model is loaded only if there is work left."""
 
     def __init__(self, settings: Settings, parent: Path = RUNS) -> None:
-        self.started = time.perf_counter()
+        self.timing = Timing()
         self.runtime = Runtime(settings.device, settings.precision, settings.workers)
         self.settings = msgspec.structs.replace(settings, precision=self.runtime.precision)
         self.cache, method = Cache(settings.cache), method_class(settings.method)
         self.method_class = method
         self.dataset = load_dataset(self.settings, self.cache, for_training=method.trains)
         self.dataset.require_sound(for_training=method.trains)
+        self.untrainable_tasks = self._untrainable_tasks()
         self.files = catalog.backbone_class(settings.backbone).locate(self.settings)
 
         digests = {f"{split} data": value for split, value in self.dataset.digests().items()}
@@ -64,18 +69,40 @@ class Launch:
             Path(settings.out or parent / folder_name(settings, identity)), identity
         )
 
+    def _untrainable_tasks(self) -> list[str]:
+        """Retrieval learns by contrast between the photos of a batch, and so needs two."""
+        settings = self.settings
+        if settings.track != "retrieval" or not self.method_class.trains:
+            return []
+        if settings.batch_size == 1:
+            raise BenchmarkError(
+                "Retrieval learns by contrast within a batch, so --batch_size 1 trains nothing. "
+                "To save memory, give --train.micro_batch 1."
+            )
+        training = self.dataset.splits[TRAIN]
+        single = [
+            task
+            for task in self.dataset.tasks
+            if len({example.picture.digest for example in training[task]}) == 1
+        ]
+        if settings.train.all_tasks and len(self.dataset.tasks) > 1:
+            return []
+        if single == self.dataset.tasks:
+            raise BenchmarkError("Every task has one training photo, so retrieval learns nothing.")
+        return single
+
     @cached_property
     def runner(self) -> Runner:
         settings = self.settings
         with progress.bar("Loading the backbone", None):
             backbone = catalog.backbone_class(settings.backbone)(settings, self.files, self.runtime)
         return Runner(
-            method := build_method(self.method_class, settings, backbone, self.dataset.all_tasks),
-            build_routers(settings, method),
+            build_learner(self.method_class, settings, backbone, self.dataset.all_tasks),
             TRACKS[settings.track](backbone),
             self.dataset,
             Features(backbone, self.dataset.splits, self.weights, self.cache),
             self.folder,
+            self.timing,
         )
 
     def pass_over_old_results(self) -> None:
@@ -102,7 +129,7 @@ class Launch:
         if trained:
             provenance.weights_from = str(trained.folder.absolute())
             provenance.environments[:0] = trained.provenance.environments
-        self.runner.timing.add("setup", 1, time.perf_counter() - self.started)
+        self.timing.add_the_rest("setup", 1)
         with folder.locked():
             if stored := folder.stored():
                 earlier = [e for e in stored.environments if e not in provenance.environments]
@@ -130,8 +157,10 @@ class Launch:
     def _sample_expert(self) -> Expert | None:
         """One that is thrown away, to refuse what cannot work before anything is written."""
         method, routers = self.runner.method, self.runner.routers
-        if sample := type(method)(method.options, method.setup).new_expert():
+        if sample := self.runner.learner.afresh().begin(self.dataset.tasks[0]):
             self.runner.track.backbone.check_fits(sample)
+            if method.trains and not any(p.requires_grad for p in sample.parameters()):
+                raise BenchmarkError("An expert needs parameters that require a gradient.")
         for modality, router in routers.items():
             if router.needs_expert_keys and not (sample and modality in sample.routing_keys()):
                 raise BenchmarkError(
@@ -159,7 +188,9 @@ class Launch:
         privilege = "not continual" if settings.train.all_tasks and method.trains else None
         if any(router.given_true_task for router in self.runner.routers.values()):
             privilege = "given the true task"
-        label = method.label if method.trains else f"{backbone.label} {method.label}"
+        label = method.label if method.trains or sample else f"{backbone.label} {method.label}"
+        if self.untrainable_tasks:
+            progress.note(f"{ONE_PHOTO}: {some(self.untrainable_tasks)}.")
         return Provenance(
             label=f"{label}, {privilege}" if privilege else label,
             privilege=privilege,
@@ -172,6 +203,10 @@ class Launch:
             texts_cut=cut,
             identity=self.folder.identity,
             customised=customised(settings),
+            from_suite_file=from_suite_file(settings),
+            ignored=list(ignored_settings(settings, self.method_class)),
+            untrainable_tasks=self.untrainable_tasks,
+            weights_revision=hub_revision(self.files[0]),
             environments=[environment(self.runtime.describe())],
         )
 
@@ -203,6 +238,10 @@ def build_method(
     return kind(kind.Options(**options), setup)
 
 
-def build_routers(settings: Settings, method: Method) -> dict[Modality, Router]:
+def build_learner(
+    kind: type[Method], settings: Settings, backbone: Backbone, tasks: Sequence[str]
+) -> Learner:
+    method = build_method(kind, settings, backbone, tasks)
     modalities = TRACKS[settings.track].directions if method.is_routed() else {}
-    return {m: catalog.router_class(settings.router)(m, settings.seed) for m in modalities}
+    routers = {m: catalog.router_class(settings.router)(m, settings.seed) for m in modalities}
+    return Learner(method, routers, settings.seed, backbone.runtime.device)

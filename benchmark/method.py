@@ -7,12 +7,14 @@ T tokens.
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from benchmark.settings import Modality
+
+OVERWRITING = ("prompts.keep_patches", "prompts.keep_words")
+"""The settings that matter only to an expert that `overwrites`, for `Method.ignores`."""
 
 Unprompted = dict[Modality, Tensor]
 """Unit-length features (B, E) of the frozen model, for each modality that routes."""
@@ -51,6 +53,12 @@ class Expert(nn.Module):
     adapted: Collection[str] = ()
     """The attention projections for which `adapt` is called."""
 
+    def __init_subclass__(cls) -> None:
+        # A hook that an expert defines is meant to be called, whether or not it set the flag.
+        for hook, flag in (("prompts_for", "reads_features"), ("rescore", "rescores_boxes")):
+            if hook in vars(cls) and flag not in vars(cls):
+                setattr(cls, flag, True)
+
     def prompts(self) -> dict[Modality, Tensor]:
         """The prompt (D, N, C) of each tower that has one."""
         return {}
@@ -83,10 +91,6 @@ class Expert(nn.Module):
         """A trained key (E,) for each modality that routes, if it has any."""
         return {}
 
-    @cached_property
-    def prompted_towers(self) -> frozenset[Modality]:
-        return frozenset(self.prompts())
-
 
 class Method(ABC):
     """Says what is trained for a task, what extra loss it pays, and what serves a route.
@@ -110,21 +114,38 @@ class Method(ABC):
     search: ClassVar[Mapping[str, Sequence[Any]]] = {}
     """Values that `tune` tries beside the learning rate, by the setting's dotted name."""
 
+    ignores: ClassVar[Collection[str]] = ()
+    """Settings, or whole sections such as "prompts", that make no difference to this method.
+
+    Such a flag is refused, and in a grid it makes no new run. This is not inherited.
+    """
+
     @dataclass(frozen=True)
     class Options:
         """The method's own settings: `--options.NAME` on the command line."""
 
     def __init_subclass__(cls) -> None:
         cls.label = vars(cls).get("label", cls.__name__)  # An inherited label would misname it.
+        # A subclass may read what its parent ignores.
+        cls.ignores = vars(cls).get("ignores", ())
+        if "ignored_options" not in vars(cls):
+            cls.ignored_options = vars(Method)["ignored_options"]  # type: ignore[method-assign]
 
     @classmethod
     def is_routed(cls) -> bool:
         return cls.trains and cls.per_task
 
+    @classmethod
+    def ignored_options(cls, options: Any) -> Collection[str]:
+        """Options that have no effect, given the values of the others."""
+        return ()
+
     def __init__(self, options: Any, setup: Setup) -> None:
         self.options = options
         self.setup = setup
         self.experts: dict[str, Expert | None] = {}
+        self.memory: dict[str, Tensor] = {}
+        """State that outlives a task, such as EWC's Fisher. It is saved and restored with a run."""
 
     @abstractmethod
     def new_expert(self) -> Expert | None:

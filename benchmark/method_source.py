@@ -30,14 +30,17 @@ def _is_file(method: str) -> bool:
 
 
 def locate(name: str, folder: Path) -> str:
-    """A built-in name, an absolute path or an importable name. Nothing is run."""
+    """A built-in name, an absolute path or an importable name. No outside code is run."""
     if _is_file(name):
         if not (path := (folder / os.path.expanduser(name)).absolute()).is_file():
             raise BenchmarkError(f"There is no method file {path}.")
         same = (known for known, file in catalog.entries("method").items() if path.samefile(file))
         return next(same, os.path.normpath(path))
     if name.startswith("methods."):
-        name = name.removeprefix("methods.").partition(":")[0].partition(".")[0]
+        module, _, class_name = name.removeprefix("methods.").replace(":", ".").partition(".")
+        built_in = catalog.find("method", module).stem
+        is_its_method = not class_name or class_name == method_class(built_in).__name__
+        return built_in if is_its_method else name
     try:
         return catalog.find("method", name).stem
     except BenchmarkError:

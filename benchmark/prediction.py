@@ -18,10 +18,9 @@ from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import clean_caption
 from benchmark.encoding import encode_all
 from benchmark.errors import BenchmarkError
-from benchmark.launch import build_method, build_routers, weights_digest
+from benchmark.launch import build_learner, weights_digest
 from benchmark.method_source import method_class, method_digest
 from benchmark.resolve import Layer, resolve
-from benchmark.runs.learned import restore
 from benchmark.runs.results import CONFIG, Results
 from benchmark.runtime import Runtime
 from benchmark.settings import Modality
@@ -49,12 +48,14 @@ class Predictor:
         results = Results(folder)
         if results.provenance.imported or not results.tasks:
             raise BenchmarkError(f"{folder} holds no learned task to predict with.")
+        if results.provenance.trained_parameters and not (folder / "weights").is_dir():
+            raise BenchmarkError(f"{folder} was kept without its weights, so it cannot predict.")
         self.tasks, stored = results.tasks, Layer.read(folder / CONFIG)
         # The run's own suite file may be gone, and its config overrides any other suite's settings.
         flags = _with_method(flags, results)
         fresh = {"suite": "demo", "precision": "auto", "method": flags["method"]}
         stored = stored._replace(content={**stored.content, **fresh})
-        self.settings = settings = resolve({"dataset.related": []} | flags, stored)
+        self.settings = settings = resolve({"dataset.related": []} | flags, stored, shared=True)
         self.cache, backbone_class = (
             Cache(settings.cache),
             catalog.backbone_class(settings.backbone),
@@ -66,20 +67,13 @@ class Predictor:
             settings, files, Runtime(settings.device, settings.precision)
         )
         self.track = TRACKS[settings.track](self.backbone)
-        self.method = build_method(
-            method_class(settings.method), settings, self.backbone, self.tasks
-        )
-        if method_digest(type(self.method)) != results.provenance.identity["digest.method source"]:
+        kind = method_class(settings.method)
+        if method_digest(kind) != results.provenance.identity["digest.method source"]:
             progress.note(f"The method's code has changed since it wrote {folder}.")
-        self.routers = build_routers(settings, self.method)
-        restore(
-            folder,
-            self.tasks,
-            self.method,
-            self.routers,
-            settings.seed,
-            self.backbone.runtime.device,
-        )
+        learner = build_learner(kind, settings, self.backbone, self.tasks)
+        learner.restore(folder, self.tasks)
+        self.method = learner.method
+        self.routers = learner.routers
 
     def predict(self, paths: Sequence[Path], words: str, picture: Path | None) -> dict[str, Any]:
         if fault := text_fault(words):
@@ -96,7 +90,7 @@ class Predictor:
         photos, names = [], [str(path.absolute()) for path in paths]
         checked = check_photos(set(names), Path.cwd(), self.cache)
         for path, name in zip(paths, names, strict=True):
-            if isinstance(facts := checked[name], str):
+            if isinstance(facts := checked[name], Exception):
                 raise BenchmarkError(f"Cannot read {path}: {facts}.")
             photos.append(facts.photo(str(path), name, None, published=False))
         return photos
@@ -135,11 +129,12 @@ class Predictor:
         )
         found = found[found.any(1)] * torch.tensor([*photo.size, *photo.size, 1])
         draw = ImageDraw.Draw(image := photo.open())
-        for box, colour in reversed(list(zip(found.tolist(), BOX_COLOURS, strict=False))):
+        on_image = found[:, :4] * image.width / photo.size[0]  # A very large photo opens smaller.
+        for box, colour in reversed(list(zip(on_image.tolist(), BOX_COLOURS, strict=False))):
             draw.rectangle(
                 [*map(min, box[:2], box[2:4]), *box[2:4]],
                 outline=colour,
-                width=max(2, max(photo.size) // 200),
+                width=max(2, max(image.size) // 200),
             )
         image.save(drawn := io.BytesIO(), "PNG")
         if picture and picture.exists() and picture.samefile(photo.path):

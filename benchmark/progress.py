@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+_notes_shown = ContextVar("notes_shown", default=True)
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _bars = Progress(
     TextColumn("{task.description}", markup=False),
@@ -26,16 +28,18 @@ def hide_bars() -> None:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    _console.quiet = True
+def without_notes() -> Iterator[None]:
+    """For a run that is only a step of something else."""
+    token = _notes_shown.set(False)
     try:
         yield
     finally:
-        _console.quiet = False
+        _notes_shown.reset(token)
 
 
 def note(message: str) -> None:
-    _console.print(message)
+    if _notes_shown.get():
+        _console.print(message)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A run's settings from their layers: backbone, method, suite, recipe, config file, flags."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -9,7 +9,8 @@ import msgspec
 
 from benchmark import catalog, method_source, schema, yaml_files
 from benchmark.errors import BenchmarkError, unknown
-from benchmark.settings import ROUTING, Settings, TrackName
+from benchmark.ignored import TOLERATED, ignored_settings
+from benchmark.settings import Settings, TrackName
 from benchmark.yaml_files import plain_key
 
 FIELDS = schema.fields(Settings)
@@ -33,89 +34,140 @@ class Layer(NamedTuple):
     def read(cls, path: Path) -> "Layer":
         return cls(yaml_files.read(path), str(path), path.parent)
 
+    @classmethod
+    def of_flags(cls, flags: Mapping[str, Any]) -> "Layer":
+        return cls(flags, "Command line", Path())
+
     @property
     def is_saved_config(self) -> bool:
         return self.content.keys() >= _ALWAYS_SAVED
 
 
-def resolve(flags: Mapping[str, Any], *files: Layer) -> Settings:
-    """Settings of a run. `flags` maps dotted names to values or to their text."""
-    flat = _resolve(flags, files, with_method=True)
-    options = flat.pop("options")
-    return msgspec.convert(schema.nest(flat) | {"options": options}, Settings)
+def resolve(flags: Mapping[str, Any], *files: Layer, shared: bool = False) -> Settings:
+    """Settings of a run. `flags` maps dotted names to values or to their text.
+
+    A setting that has no effect keeps its usual value. As a flag it is refused, unless the flags
+    are `shared` by several runs.
+    """
+    layers = _Layers(flags, files, with_method=True)
+    settings = layers.settings(layers.values)
+    chosen = schema.flatten(settings)
+    usual = schema.flatten(layers.settings(layers.built_in_values))
+    without_flags = schema.flatten(layers.settings(layers.values_before_flags))
+    ignored = ignored_settings(settings, layers.method)
+    for name, reason in ignored.items():
+        if chosen[name] != without_flags[name] and not shared and name not in TOLERATED:
+            raise BenchmarkError(f"--{name} has no effect {reason}. Leave it out.")
+    return layers.settings(layers.values | {name: usual[name] for name in ignored})
 
 
 def resolve_data(flags: Mapping[str, Any], *files: Layer) -> Settings:
     """Settings for a command that only reads data, and so needs no method."""
-    return msgspec.convert(schema.nest(_resolve(flags, files, with_method=False)), Settings)
+    layers = _Layers(flags, files, with_method=False)
+    return layers.settings(layers.values)
 
 
-def _resolve(flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool) -> dict[str, Any]:
-    users = [*files, Layer(flags, "Command line", Path())]
-    suite_name, suite = _find_suite(users)
-    chosen = {"suite": suite_name, "method": ""}
-    name, folder = last_named(users, "method")
-    if name and with_method:  # A suite file travels with data, so it can name only a built-in.
-        chosen["method"] = method_source.locate(name, folder)
-    for key in ["method"] * (with_method and not name) + ["recipe", "backbone"]:
-        name = last_named([suite, *users], key)[0] or {"recipe": _BASE_RECIPE}.get(key)
-        if not name:
-            raise BenchmarkError(f"Choose a --{key}: {', '.join(catalog.entries(key))}.")
-        chosen[key] = catalog.find(key, name).stem
-    _refuse_relabelling(files, chosen)
-    backbone, recipe = (Layer.read(catalog.find(k, chosen[k])) for k in ("backbone", "recipe"))
-    chosen["track"] = backbone.content["track"]
+class _Layers:
+    """The values that all layers give, by dotted name, and those that only some of them give."""
 
-    known = dict(FIELDS)
-    base = Layer.read(catalog.find("recipe", _BASE_RECIPE))
-    layers = [base, backbone, suite, *([] if recipe == base else [recipe]), *users]
-    applying = set(chosen.items())
-    lineage: list[str] = []
-    if with_method:
-        method = method_source.method_class(chosen["method"])
-        known |= schema.fields(method.Options, "options.")
-        lineage = method_source.built_in_lineage(method)
-        applying |= {("method", name) for name in lineage[:1]}
-        layers.insert(2, Layer(method.defaults, chosen["method"], Path()))
-    flat: dict[str, Any] = {}
-    for layer in layers:
-        if layer.is_saved_config:  # What it lacks came later, and must stay as it was for that run.
-            flat.clear()
-        # Backbones and recipes offer options to whichever method has them.
-        optional = not with_method or layer is backbone or layer is recipe
+    def __init__(self, flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool) -> None:
+        users = [*files, Layer.of_flags(flags)]
+        suite_name, suite = _find_suite(users)
+        self.chosen = {"suite": suite_name} | _choose(suite, users, with_method)
+        _refuse_relabelling(files, self.chosen)
+        self.base = Layer.read(catalog.find("recipe", _BASE_RECIPE))
+        self.recipe = Layer.read(catalog.find("recipe", self.chosen["recipe"]))
+        backbone = Layer.read(catalog.find("backbone", self.chosen["backbone"]))
+        content = {key: value for key, value in backbone.content.items() if key != "ignores"}
+        self.backbone = backbone._replace(content=content)
+        self.chosen["track"] = content["track"]
+
+        self.known = dict(FIELDS)
+        self.method: Any = None
+        self.lineage: list[str] = []
+        defaults = []
+        if with_method:
+            self.method = method_source.method_class(self.chosen["method"])
+            self.known |= schema.fields(self.method.Options, "options.")
+            self.lineage = method_source.built_in_lineage(self.method)
+            defaults = [Layer(self.method.defaults, self.chosen["method"], Path())]
+
+        self.values: dict[str, Any] = {}
+        self.built_in_values: dict[str, Any] = {}
+        recipe = [] if self.recipe == self.base else [self.recipe]
+        for layer in [self.base, self.backbone, *defaults, suite, *recipe, *users]:
+            self.values_before_flags = dict(self.values)  # The flags come last.
+            given = self._read(layer)
+            if layer.is_saved_config:  # What it lacks came later, and must stay as that run had it.
+                self.values = dict(given)
+                self.built_in_values = dict(given)
+                continue
+            self.values |= given
+            is_users = any(layer is own for own in users)
+            if not is_users and (layer is not suite or suite_name in catalog.entries("suite")):
+                self.built_in_values |= given
+        if self.values["track"] != self.chosen["track"]:
+            raise BenchmarkError(
+                f"The backbone {self.chosen['backbone']} does {self.chosen['track']}, "
+                f"but the suite {suite_name} is for {self.values['track']}."
+            )
+
+    def _read(self, layer: Layer) -> dict[str, Any]:
         # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
-        inherited = {("method", name) for name in lineage if layer is backbone}
-        for name, value in _flatten(layer, applying | inherited):
-            if name in known:
-                flat[name] = schema.convert(name, value, known[name].kind, layer.where)
-                if name in _PATHS and flat[name]:
-                    path = (layer.folder / os.path.expanduser(flat[name])).absolute()
-                    if name != "model.tokenizer" or path.exists():  # or else it is a hub's name
-                        flat[name] = str(path)
-            elif not (optional and name.startswith("options.")):
-                raise BenchmarkError(f"{layer.where}: {_unknown_setting(name, known)}")
-    if flat["track"] != chosen["track"]:
-        raise BenchmarkError(
-            f"The backbone {chosen['backbone']} does {chosen['track']}, "
-            f"but the suite {suite_name} is for {flat['track']}."
-        )
-    if with_method:
-        given = {name: flat.pop(name) for name in known.keys() - FIELDS.keys() if name in flat}
-        flat["options"] = msgspec.to_builtins(
-            method.Options(**schema.nest(given).get("options", {}))
-        )
-        _settle_routing(flat, method.is_routed())
-    return flat | chosen
+        lineage = self.lineage if layer is self.backbone else self.lineage[:1]
+        applying = {*self.chosen.items(), *(("method", name) for name in lineage)}
+        # Backbones and recipes offer options to whichever method has them.
+        offers_options = self.method is None or layer is self.backbone or layer is self.recipe
+        by_plain_name = {plain_key(name): name for name in self.known}
+        given = {}
+        for typed, value in _flatten(layer, applying):
+            name = typed if typed in self.known else by_plain_name.get(plain_key(typed))
+            if name:
+                value = schema.convert(name, value, self.known[name].kind, layer.where)
+                given[name] = _located(name, value, layer.folder)
+            elif not (offers_options and typed.startswith("options.")):
+                raise BenchmarkError(
+                    f"{layer.where}: {_unknown_setting(plain_key(typed), self.known)}"
+                )
+        return given
+
+    def settings(self, values: Mapping[str, Any]) -> Settings:
+        nested = schema.nest({**values, **self.chosen})
+        if self.method:
+            nested["options"] = msgspec.to_builtins(
+                self.method.Options(**nested.get("options", {}))
+            )
+        if "router" in nested:
+            nested["router"] = catalog.find("router", nested["router"]).stem
+        return msgspec.convert(nested, Settings)
 
 
-def _settle_routing(flat: dict[str, Any], is_routed: bool) -> None:
-    if "router" in flat:
-        flat["router"] = catalog.find("router", flat["router"]).stem
-    if flat["track"] == "retrieval" and flat.get("route_by", "image") != "image":
-        raise BenchmarkError("--route_by is for grounding: an image and a caption route apart.")
-    if not is_routed:  # Runs that differ in these alone are then one run.
-        for name in ROUTING:
-            flat.pop(name, None)
+def _choose(suite: Layer, users: Sequence[Layer], with_method: bool) -> dict[str, str]:
+    """The names of the method, the recipe and the backbone."""
+
+    def built_in(kind: str, default: str | None = None) -> str:
+        name = last_named([suite, *users], kind)[0] or default
+        if not name:
+            raise BenchmarkError(f"Choose a --{kind}: {', '.join(catalog.entries(kind))}.")
+        return catalog.find(kind, name).stem
+
+    name, folder = last_named(users, "method")
+    if not with_method:
+        method = ""
+    elif name:
+        method = method_source.locate(name, folder)
+    else:  # A suite file travels with data, so it can name only a built-in.
+        method = built_in("method")
+    recipe = built_in("recipe", _BASE_RECIPE)
+    return {"method": method, "recipe": recipe, "backbone": built_in("backbone")}
+
+
+def _located(name: str, value: Any, folder: Path) -> Any:
+    """A path becomes absolute. A tokenizer that is no local path is a name on the hub."""
+    if name not in _PATHS or not value:
+        return value
+    path = (folder / os.path.expanduser(value)).absolute()
+    return value if name == "model.tokenizer" and not path.exists() else str(path)
 
 
 def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
@@ -151,16 +203,18 @@ def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
 def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str, Any]]:
     """Dotted names and values. `per_method: {NAME: ...}` and its like apply last, if chosen."""
     conditional, where = [], layer.where
-    for key, value in _items(layer.content, "A section", where):
+    for typed, value in _items(layer.content, "A section", where):
+        key = plain_key(typed)
         if key in _CONDITIONS:
             kind = key.removeprefix("per_")
-            for name, section in _items(value, key, where, as_key=str):
+            for name, section in _items(value, key, where):
                 if (kind, _condition(kind, name, layer)) in applying:
                     conditional.append(section)
         elif key in _SECTIONS:
             yield from ((f"{key}.{name}", leaf) for name, leaf in _items(value, key, where))
-        else:
-            yield key, value
+        else:  # An option's own name keeps its letter case.
+            section, dot, leaf = typed.partition(".")
+            yield plain_key(section) + dot + leaf, value
     for section in conditional:
         for name, value in _flatten(layer._replace(content=section), applying):
             if name in _CHOICES:
@@ -181,12 +235,10 @@ def _condition(kind: str, name: str, layer: Layer) -> str:
     return plain_key(name)
 
 
-def _items(
-    content: Any, what: str, where: str, as_key: Callable[[str], str] = plain_key
-) -> list[tuple[str, Any]]:
+def _items(content: Any, what: str, where: str) -> list[tuple[str, Any]]:
     if not isinstance(content or {}, Mapping):
         raise BenchmarkError(f"{where}: {what} must hold lines of the form `name: value`.")
-    return [(as_key(key), value) for key, value in (content or {}).items()]
+    return list((content or {}).items())
 
 
 def _unknown_setting(name: str, known: Mapping[str, Any]) -> BenchmarkError:

@@ -1,6 +1,7 @@
 """The one runner: train a task, fit its keys, evaluate every task so far, write the folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -11,21 +12,24 @@ from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, Example
 from benchmark.evaluation import Evaluator
 from benchmark.features import Features, item_of
-from benchmark.memo import Memo, expert_digest
+from benchmark.learner import Learner
+from benchmark.memo import Memo
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.runs.folder import RunFolder
-from benchmark.runs.learned import begin_seeded, load_task, restore, save_task
 from benchmark.runs.queries import query_files
 from benchmark.runs.results import Outcomes, Provenance, Results, encode_outcomes, outcomes_file
 from benchmark.runs.resume import ResumeState
-from benchmark.runs.tables import summary_rows
+from benchmark.runs.tables import Tables
 from benchmark.settings import Modality
 from benchmark.timing import Timing
 from benchmark.tracks.base import Track
 from benchmark.training import Trainer, epoch_choices
+from benchmark.unsaved_state import unsaved_digest
 
 Loss = tuple[int, str, int, str, float]  # stage, task, epoch, name, value
+
+_UNSAVED = "keeps state outside its `memory` and its experts' weights, which no run stores"
 
 
 def _losses_of(run: Results) -> list[Loss]:
@@ -46,63 +50,93 @@ class Runner:
 
     def __init__(
         self,
-        method: Method,
-        routers: dict[Modality, Router],
+        learner: Learner,
         track: Track,
         dataset: Dataset,
         features: Features,
         folder: RunFolder,
+        timing: Timing,
     ) -> None:
-        self.method, self.routers, self.track = method, routers, track
-        self.dataset, self.features, self.folder = dataset, features, folder
-        self.timing, self.saved = Timing(), ResumeState(folder.path)
-        self.settings, self.device = track.settings, track.backbone.runtime.device
+        self.learner = learner
+        self.track = track
+        self.dataset = dataset
+        self.features = features
+        self.folder = folder
+        self.timing = timing
+        self.saved = ResumeState(folder.path)
+        self.settings = track.settings
         self.evaluators = [
             Evaluator(
                 track, split, [dataset.splits[split].get(t, []) for t in dataset.tasks], features
             )
             for split in dataset.test_splits
         ]
+        task_of = {
+            (evaluator.split, direction): evaluator.true_task[modality].numpy()
+            for evaluator in self.evaluators
+            for modality, direction in track.directions.items()
+        }
+        self.tables = Tables(dataset.tasks, task_of)
         self.losses: list[Loss] = []
         self.memo = Memo({})
 
+    @property
+    def method(self) -> Method:
+        return self.learner.method
+
+    @property
+    def routers(self) -> Mapping[Modality, Router]:
+        return self.learner.routers
+
     def run(self, provenance: Provenance, trained: Results | None) -> None:
         """`trained` is a finished run whose weights are taken instead of training again."""
-        tasks, done = self.dataset.tasks, provenance.stages_done
+        tasks = self.dataset.tasks
+        self._restore(provenance)
+        done = provenance.stages_done
         if not done:
             self._describe(provenance)
-        restore(
-            self.folder.path,
-            tasks[:done],
-            self.method,
-            self.routers,
-            self.settings.seed,
-            self.device,
-        )
         interrupted = self._resume(done)
         if trained:
             progress.note(f"Taking the trained weights of {trained.folder}.")
             self.losses = _losses_of(trained)
-            self.timing.phases |= {p: s for p, s in _timing_of(trained).items() if p == "train"}
+            if "train" not in self.timing.phases:
+                self.timing.carry_over(
+                    {p: s for p, s in _timing_of(trained).items() if p == "train"}
+                )
         trains = self.method.trains and not trained
         work = sum(self._work(stage, trains) for stage in range(done, len(tasks)))
         with progress.bar("Whole run", work) as advance:
             for stage, task in list(enumerate(tasks))[done:]:
-                if expert := self.begin(task):
-                    if trained:
-                        load_task(trained.folder, stage, expert)
-                    elif self._examples(stage):
-                        self._train(stage, expert, interrupted if stage == done else None, advance)
-                    count = sum(parameter.numel() for parameter in expert.parameters())
+                expert = self.learner.begin(task)
+                if expert and self.method.trains:
+                    count = sum(p.numel() for p in expert.parameters() if p.requires_grad)
                     provenance.trained_parameters[task] = count
+                if trained:
+                    self.learner.load(trained.folder, stage, expert, with_keys=False)
+                elif expert and trains and self._examples(stage):
+                    self._train(stage, expert, interrupted if stage == done else None, advance)
+                self.learner.freeze(expert)
                 if self.method.trains:
                     for modality, keys in self._fit_keys(stage).items():
                         self.routers[modality].keys.append(keys)
-                    save_task(self.folder.path, stage, expert, self.routers)
+                    self.learner.save(self.folder.path, stage, expert)
+                provenance.unsaved_state = self.unsaved_state()
                 self._evaluate(stage)
                 advance(self._work(stage, training=False))
                 self._finish(stage, provenance)
         self.saved.clear()
+
+    def unsaved_state(self) -> str:
+        return unsaved_digest(self.method)
+
+    def _restore(self, provenance: Provenance) -> None:
+        """Take the method through the finished stages, or undo them if it loses state that way."""
+        self.learner.restore(self.folder.path, self.dataset.tasks[: provenance.stages_done])
+        if provenance.stages_done and provenance.unsaved_state != self.unsaved_state():
+            progress.note(f"{self.method.label} {_UNSAVED}, so the run starts again from task 1.")
+            self.learner = self.learner.afresh()
+            self.saved.clear()
+            provenance.stages_done = 0
 
     def _examples(self, stage: int) -> list[Example]:
         """What a stage trains on."""
@@ -131,13 +165,12 @@ class Runner:
         for name, content in query_files(queries):
             self.folder.write(name, content)
 
-    def begin(self, task: str) -> Expert | None:
-        return begin_seeded(self.method, task, self.settings.seed, self.device)
-
     def _resume(self, stage: int) -> dict[str, Any] | None:
         """Take up the records and remembered outputs. Returns the stage's training, if begun."""
         before = self.saved.load(f"before-{stage}")
         during = self.saved.load(f"during-{stage}")
+        if stage:
+            self.tables.add_stored(Results(self.folder.path))
         if before:
             self.memo = Memo(before["memo"])
             for modality, router in self.routers.items():
@@ -149,8 +182,7 @@ class Runner:
             before = {"losses": _losses_of(written), "timing": _timing_of(written)}
         if latest := during or before:
             self.losses = latest["losses"]
-            for phase, (items, seconds) in latest["timing"].items():
-                self.timing.add(phase, items, seconds)
+            self.timing.carry_over(latest["timing"])
             epochs = during["epochs"] if during else 0
             progress.note(f"Resuming at task {stage + 1}, after {epochs} of its epochs.")
         return during or None
@@ -176,8 +208,13 @@ class Runner:
     ) -> None:
         task, epochs = self.dataset.tasks[stage], self.settings.epochs
         trainer = self.trainer(stage, expert)
+        if interrupted and interrupted["unsaved_state"] != self.unsaved_state():
+            progress.note(f"{self.method.label} {_UNSAVED}, so this task starts again.")
+            self.losses = [loss for loss in self.losses if loss[0] != stage]
+            interrupted = None
         if interrupted:
             trainer.restore(interrupted["trainer"])
+            self.learner.set_memory(interrupted["memory"])
         remaining = range(interrupted["epochs"] if interrupted else 0, epochs)
         total = len(remaining) * trainer.samples_per_epoch
         with progress.bar(f"Training {task}", total) as advance:
@@ -190,9 +227,13 @@ class Runner:
                 with self.timing.measure("train", trainer.samples_per_epoch):
                     losses = trainer.run_epoch(epoch, advance_both)
                 self.losses += [(stage, task, epoch, name, mean) for name, mean in losses.items()]
-                self._save_for_resume(f"during-{stage}", epochs=epoch + 1, trainer=trainer.state())
-        expert.zero_grad()
-        expert.eval().requires_grad_(False)
+                self._save_for_resume(
+                    f"during-{stage}",
+                    epochs=epoch + 1,
+                    trainer=trainer.state(),
+                    memory=self.learner.memory,
+                    unsaved_state=self.unsaved_state(),
+                )
 
     def _fit_keys(self, stage: int) -> dict[Modality, Tensor]:
         keys, expert = {}, self.method.expert(self.dataset.tasks[stage])
@@ -206,28 +247,32 @@ class Runner:
 
     def _evaluate(self, stage: int) -> None:
         experts = [self.method.expert(task) for task in self.dataset.tasks[: stage + 1]]
-        self.memo.keep_only({expert_digest(expert) for expert in experts})
         outcomes: Outcomes = {}
         for evaluator in self.evaluators:
             found = evaluator.evaluate(experts, self.routers, self.memo, self.timing)
             outcomes |= {f"{evaluator.split}/{name}": rows.numpy() for name, rows in found.items()}
         self.folder.write(outcomes_file(stage), encode_outcomes(outcomes))
+        self.tables.add_stage(outcomes)
 
     def _finish(self, stage: int, provenance: Provenance) -> None:
         folder, tasks = self.folder, self.dataset.tasks
-        results = folder.write_tables(stage + 1)
-        timing = [(phase, *spent) for phase, spent in self.timing.phases.items()]
-        folder.write_csv("timing.csv", ("phase", "items", "seconds"), timing)
-        folder.write_csv("losses.csv", ("stage", "task", "epoch", "loss", "value"), self.losses)
+        folder.write_tables(self.tables)
+        folder.write_csv("losses.csv", self.losses)
+        self.timing.add_the_rest("write", 1)
+        folder.write_csv(
+            "timing.csv", [(phase, *spent) for phase, spent in self.timing.phases.items()]
+        )
         if stage + 1 < len(tasks):
             sums = {modality: router.sums for modality, router in self.routers.items()}
             self._save_for_resume(f"before-{stage + 1}", memo=self.memo.state, sums=sums)
+        else:
+            provenance.finished_at = datetime.now(UTC)
         provenance.stages_done = stage + 1
         folder.write_provenance(provenance)
         self.saved.drop(f"before-{stage}")
         self.saved.drop(f"during-{stage}")
         scores = [
-            f"{r.split} {r.direction} {r.final:.1f}" for r in summary_rows(results) if r.k == 1
+            f"{r.split} {r.direction} {r.final:.1f}" for r in self.tables.summary() if r.k == 1
         ]
         progress.note(
             f"Task {stage + 1}/{len(tasks)}, {tasks[stage]}. R@1 so far: {', '.join(scores) or '-'}"

@@ -1,6 +1,5 @@
 """The device and precision that a run computes with."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
@@ -11,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from benchmark import cpu_kernels
 from benchmark.errors import BenchmarkError, DivergenceError
+from benchmark.process import usable_cpus
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -27,13 +27,13 @@ class Runtime:
             torch.cuda.set_device(self.device)
         self.precision = self._fastest_precision() if precision == "auto" else precision
         self.dtype = DTYPES[self.precision]
-        self.workers = workers or (min(12, os.cpu_count() or 1) if self.on_gpu else 1)
+        self.workers = workers or (min(12, usable_cpus()) if self.on_gpu else 1)
         self._fixed: set[int] = set()
         self._kernels: AbstractContextManager[object] = nullcontext()
         if self.on_gpu:
             torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32
         elif cpu_kernels.available(self.dtype):
-            self._kernels = cpu_kernels.FastKernels(self._fixed)
+            self._kernels = cpu_kernels.FastKernels(self._fixed, self.dtype)
 
     def _fastest_precision(self) -> str:
         if self.on_gpu:

@@ -1,6 +1,7 @@
 """Settings by dotted name, and typed values from what users type."""
 
 import reprlib
+from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -20,8 +21,9 @@ class Field(NamedTuple):
     help: str
 
 
+@cache
 def fields(owner: type, prefix: str = "") -> dict[str, Field]:
-    """The leaves of a struct or dataclass."""
+    """The leaves of a struct or dataclass. The result is shared, so do not change it."""
     found: dict[str, Field] = {}
     for name, kind in get_type_hints(owner, include_extras=True).items():
         if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
@@ -47,8 +49,8 @@ def convert(name: str, value: Any, kind: Any, where: str) -> Any:
             if word not in choices:
                 raise BenchmarkError(f"{where}: {unknown(name, typed, choices)}")
             typed = choices[word]
-        elif isinstance(first, shapes.ListType):
-            typed = yaml_files.parse(typed if typed.startswith("[") else f"[{typed}]", where)
+        elif isinstance(first, shapes.CollectionType | shapes.TupleType):
+            typed = _list(typed, where)
         elif isinstance(first, shapes.FloatType | shapes.IntType):
             typed = _number(typed)
     try:
@@ -57,6 +59,13 @@ def convert(name: str, value: Any, kind: Any, where: str) -> Any:
         raise BenchmarkError(
             f"{where}: {name} cannot be {reprlib.repr(value)}. {error}."
         ) from error
+
+
+def _list(text: str, where: str) -> Any:
+    """From `1, 2`, `[1, 2]` or `(1, 2)`."""
+    if text.startswith("(") and text.endswith(")"):
+        text = text[1:-1]
+    return yaml_files.parse(text if text.startswith("[") else f"[{text}]", where)
 
 
 def _number(text: str) -> float | str:

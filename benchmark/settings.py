@@ -21,6 +21,7 @@ ROUTING = ("router", "route_by")  # Training does not depend on these settings.
 
 TrackName = Literal["grounding", "retrieval"]
 Modality = Literal["image", "text"]
+BoxForm = Literal["xywh", "corners", "centre"]
 SlotKind = Literal["inserted", "overlay"]
 Source = Literal[
     "scenes",
@@ -60,6 +61,13 @@ class DatasetSettings(Struct, frozen=True):
         bool | Literal["authors"],
         "true: lower-case, drop punctuation, keep 30 words; authors: as the paper's code does",
     ] = False
+    box_form: Annotated[
+        BoxForm | None, "a table's boxes begin at the top left, are two corners, or begin centred"
+    ] = None
+    box_units: Annotated[
+        Literal["pixels", "percent", "fractions"] | None,
+        "of a table's boxes (null: pixels, if clear)",
+    ] = None
     smoke_test: Annotated[bool, "too small to conclude from, so reports give no verdicts"] = False
 
 
@@ -88,7 +96,7 @@ class PromptSettings(Struct, frozen=True):
     ] = False
     scale: Annotated[
         Literal["none", "deep", "all", "least"],
-        "layers whose prompt is scaled to the tower's RMS (least: all, to the lesser of in and out)",
+        "layers whose prompt is scaled to the stream's RMS (least: all, by the smaller side)",
     ] = "all"
 
 

@@ -16,6 +16,8 @@ import platformdirs
 from benchmark.errors import BenchmarkError
 
 PARTIAL = ".partial"
+# 524 is the kernel's own ENOTSUPP, which some cluster file systems let through.
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524)
 
 Value = TypeVar("Value")
 
@@ -70,7 +72,7 @@ def exclusively(folder: Path) -> Iterator[None]:
         try:
             held = filelock.FileLock(folder / ".lock", fallback_to_soft=False).acquire(timeout=0.2)
         except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            if error.errno not in _NO_FLOCK:
                 raise
             # Without flock, the lock is a file that names its process.
             held = filelock.SoftFileLock(folder / ".owner").acquire(timeout=0.2)

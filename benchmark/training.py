@@ -69,7 +69,12 @@ class Trainer:
         self._choices = [rng.sample(rows, len(rows)) for rows in choices]
         complete = len(choices) // size * size
         self.samples_per_epoch = complete if train.drop_last and complete else len(choices)
-        self.parameters = list(expert.train().requires_grad_().parameters())
+        self.parameters = [p for p in expert.parameters() if p.requires_grad]
+        track.backbone.prompted_towers(expert)  # Found out here, before the loader's threads ask.
+        expert.train()
+        for part in expert.modules():
+            if isinstance(part, Expert) and not any(p.requires_grad for p in part.parameters()):
+                part.eval()  # an earlier expert that this one holds
         self.optimizer = _optimizer(self.parameters, train)
         half = self.runtime.dtype == torch.float16
         self.scaler = torch.GradScaler(self.runtime.device.type, 2.0**10, enabled=half)

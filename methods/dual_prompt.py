@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.errors import BenchmarkError
-from benchmark.method import Expert, Method, Setup, Unprompted
+from benchmark.method import OVERWRITING, Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Small, Weight
 
 
@@ -40,6 +40,7 @@ class StackedPrompts(Expert):
 
 class DualPrompt(Method):
     label = "DualPrompt"
+    ignores = (*OVERWRITING, "dataset.related")
     defaults: ClassVar[Mapping[str, Any]] = {"router": "learned", "prompts.depth": 5}
 
     @dataclass(frozen=True)

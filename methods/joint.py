@@ -7,4 +7,5 @@ from methods.sequential import Sequential
 
 
 class Joint(Sequential):
+    ignores = Sequential.ignores
     defaults: ClassVar[Mapping[str, Any]] = {"train.all_tasks": True}

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmark.errors import BenchmarkError
-from benchmark.method import Expert, Method, Setup, Unprompted
+from benchmark.method import OVERWRITING, Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Small, Weight
 
 
@@ -57,6 +57,7 @@ class PromptPool(Expert):
 class L2p(Method):
     label = "L2P"
     per_task = False
+    ignores = (*OVERWRITING, "prompts.depth", "prompts.deep", "dataset.related")
 
     @dataclass(frozen=True)
     class Options(Method.Options):

@@ -27,6 +27,7 @@ class LowRankUpdates(Expert):
 
 class Lora(Method):
     label = "LoRA"
+    ignores = ("prompts", "dataset.related")
 
     @dataclass(frozen=True)
     class Options(Method.Options):

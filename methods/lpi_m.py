@@ -4,13 +4,13 @@ Shapes: D prompted layers, N slots, C width, R rank, K tasks so far.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmark.method import Expert, Method, Setup, Unprompted
+from benchmark.method import OVERWRITING, Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Positive, Small, Weight
 
 Start = Literal["random", "near_zero"]
@@ -72,6 +72,7 @@ def task_loss(prompts: Tensor, related: Tensor, temperature: float, squash_twice
 
 class LpiM(Method):
     label = "LPI-M"
+    ignores = OVERWRITING
 
     @dataclass(frozen=True)
     class Options(Method.Options):
@@ -85,6 +86,15 @@ class LpiM(Method):
 
     options: Options
 
+    @classmethod
+    def ignored_options(cls, options: Any) -> list[str]:
+        ignored = []
+        if not options.alignment_weight:
+            ignored += ["alignment_normalised"]
+        if not options.task_weight:
+            ignored += ["task_temperature", "task_squash_twice"]
+        return ignored
+
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
         self._constants: tuple[dict[Modality, Tensor], Tensor] | None = None
@@ -93,8 +103,9 @@ class LpiM(Method):
         return LowRankPrompts(self.setup, self.options.rank, self.options.start)
 
     def begin_task(self, task: str) -> Expert | None:
-        self._constants = None
-        return super().begin_task(task)
+        expert = super().begin_task(task)
+        self._constants = self._earlier_tasks() if len(self.experts) > 1 else None
+        return expert
 
     def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
         options, prompts, losses = self.options, self._flat_prompts(task), {}
@@ -102,8 +113,8 @@ class LpiM(Method):
             image, text = (p.view(self.setup.depth, self.setup.slots, -1) for p in prompts.values())
             aligned = alignment_loss(image, text, options.alignment_normalised)
             losses["alignment"] = options.alignment_weight * aligned
-        if options.task_weight and len(self.experts) > 1:
-            earlier, related = self._constants = self._constants or self._earlier_tasks()
+        if options.task_weight and self._constants:
+            earlier, related = self._constants
             image, text = (
                 task_loss(
                     torch.cat([earlier[modality], prompt]),

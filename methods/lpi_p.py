@@ -4,7 +4,7 @@ Shapes: B batch, L layers, N slots, C width, R rank.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -74,6 +74,7 @@ class FusedPrompts(LowRankPrompts):
 
 class LpiP(LpiM):
     label = "LPI-P"
+    ignores = LpiM.ignores
 
     @dataclass(frozen=True)
     class Options(LpiM.Options):
@@ -82,6 +83,11 @@ class LpiP(LpiM):
         fusion_start: Literal["uniform", "released"] = "uniform"
 
     options: Options
+
+    @classmethod
+    def ignored_options(cls, options: Any) -> list[str]:
+        of_fusion = ["fusion_rank", "fusion_start"] if options.fusion == "none" else []
+        return super().ignored_options(options) + of_fusion
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)

@@ -25,6 +25,7 @@ class CoupledPrompts(Expert):
 
 class Maple(Method):
     label = "MaPLe"
+    ignores = ("dataset.related",)
 
     def new_expert(self) -> Expert:
         return CoupledPrompts(self.setup)

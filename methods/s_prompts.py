@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from benchmark.method import Expert, Method, Setup
+from benchmark.method import OVERWRITING, Expert, Method, Setup
 from benchmark.settings import Modality
 
 
@@ -19,6 +19,7 @@ class FirstLayerPrompts(Expert):
 
 class SPrompts(Method):
     label = "S-Prompts"
+    ignores = (*OVERWRITING, "prompts.depth", "prompts.deep", "dataset.related")
 
     def new_expert(self) -> Expert:
         return FirstLayerPrompts(self.setup)

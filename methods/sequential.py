@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from benchmark.method import Expert, Method
+from benchmark.method import OVERWRITING, Expert, Method
 from benchmark.settings import Small
 from methods.lpi_m import LowRankPrompts, Start
 
 
 class Sequential(Method):
     per_task = False
+    ignores = (*OVERWRITING, "dataset.related")
 
     @dataclass(frozen=True)
     class Options(Method.Options):

@@ -6,6 +6,7 @@ from benchmark.method import Method
 class ZeroShot(Method):
     label = "zero-shot"
     trains = False
+    ignores = ("prompts", "seed", "dataset.related")
 
     def new_expert(self) -> None:
         return None

@@ -7,7 +7,7 @@ from torchvision.ops import deform_conv2d
 from benchmark import catalog
 from benchmark.backbones.glip.deform import Sampling, deform_conv
 from benchmark.backbones.glip.head import as_cells
-from benchmark.data.dataset import load_dataset
+from benchmark.data.loading import load_dataset
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
 from benchmark.launch import run

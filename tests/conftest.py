@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from benchmark.verification.miniatures import save_owlvit, save_siglip
 from tests.support import miniatures, seeded
+from tests.support.parts import WITHOUT_DEPTH
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -54,7 +55,10 @@ def small(tmp_path_factory, glip_weights):
 
     def flags(backbone, method="lpi_p", **more):
         base = {"backbone": backbone, "method": method, "precision": "fp32", "device": "cpu"}
-        merged = base | {"cache": shared_cache} | of_backbone(backbone) | more
+        merged = base | {"cache": shared_cache} | of_backbone(backbone)
+        if method in WITHOUT_DEPTH:
+            merged.pop("prompts.depth", None)
+        merged |= more
         return {name: str(value) for name, value in merged.items()}
 
     return flags

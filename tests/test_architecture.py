@@ -3,8 +3,7 @@
 import graphlib
 import re
 
-from benchmark import catalog, schema
-from benchmark.settings import Settings
+from benchmark import catalog
 from benchmark.source_files import imported_files
 from tests.support.parts import BACKBONES
 
@@ -18,12 +17,6 @@ def test_no_import_cycle():
     # `from package import module` names the package too, which is no dependence on its code.
     graph = {path: {p for p in own if p.stem != "__init__"} for path, own in graph.items()}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(SOURCES)
-
-
-def test_every_setting_is_read():
-    code = "".join(p.read_text(encoding="utf-8") for p in SOURCES if p.name != "settings.py")
-    leaves = {name.rpartition(".")[2] for name in schema.fields(Settings)}
-    assert [leaf for leaf in leaves if not re.search(rf"\.{leaf}\b", code)] == []
 
 
 def test_no_code_asks_for_a_method_backbone_or_recipe_by_name():

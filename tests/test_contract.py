@@ -54,7 +54,7 @@ def test_a_built_in_method_passes(method):
 def test_the_tutorials_method_passes():
     status, out, _ = call("verify-method", TUTORIAL)
     assert status == 0, out
-    assert len(out.splitlines()) == 12
+    assert len(out.splitlines()) == 16
 
 
 @pytest.mark.usefixtures("_shallow")

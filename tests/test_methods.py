@@ -1,4 +1,4 @@
-"""What every method must do on every backbone."""
+"""What each of the paper's prompting methods must do on every backbone."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ from benchmark.data.examples import Text
 from benchmark.memo import expert_digest
 from tests.support import parts
 from tests.support.commands import run
-from tests.support.parts import BACKBONES, TRAINED_METHODS
+from tests.support.parts import BACKBONES, PAPER_METHODS
 
 
 def prompt_gradients(built):
@@ -23,7 +23,7 @@ def prompt_gradients(built):
     return {m: prompt.grad.flatten(1).any(1).tolist() for m, prompt in prompts.items()}
 
 
-@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_every_prompted_layer_gets_a_gradient_from_the_tracks_loss(small, backbone, method):
     built = parts.build(small(backbone, method))
@@ -37,14 +37,16 @@ def test_in_the_paper_recipe_only_the_first_retrieval_prompt_is_used(small):
     assert built.method.label == "LPI"
 
 
-@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_training_changes_only_the_current_expert(small, backbone, method):
     built = parts.build(small(backbone, method, **{"dataset.train_cap": 2}))
     frozen = {name: tensor.clone() for name, tensor in built.backbone.model.state_dict().items()}
     first, second = (built.begin(task) for task in built.dataset.tasks)
     before = [expert_digest(first), {n: p.clone() for n, p in second.named_parameters()}]
-    built.trainer(second).run_epoch(0, lambda _: None)
+    trainer = built.trainer(second)
+    for _ in range(2):  # A factor that starts at zero hides its partner's gradient for a step.
+        trainer.run_epoch(0, lambda _: None)
     assert expert_digest(first) == before[0]
     assert [n for n, p in second.named_parameters() if p.equal(before[1][n])] == []
     assert all(

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from benchmark import api, catalog
+from benchmark.method_source import method_class
 from benchmark.resolve import Layer, resolve
 from benchmark.runs.results import Results
 from tests.support import parts
@@ -182,3 +183,24 @@ def test_options_are_typed_and_a_subclass_gets_its_own_label(small):
         resolve({"method": "mine.py"}, Layer({"options": {"rank": 2}}, "", Path())).options["rank"]
         == 2
     )
+
+
+def test_a_class_of_a_built_in_module_is_the_class_named():
+    assert method_class(resolve({"method": "methods.lpi_p:LpiM"}).method).label == "LPI-M"
+    assert "MyOwnLora" in refusal("run", method="methods.lora:MyOwnLora")
+    assert "must be a subclass of Method" in refusal("run", method="methods.lora.LowRankUpdates")
+
+
+@pytest.mark.parametrize("pair", ["1,2", "(1, 2)", "[1, 2]"])
+def test_options_keep_their_case_and_may_be_tuples(pair):
+    more = (
+        "T: float = 1\n        pair: tuple[int, int] = (0, 0)\n        many: tuple[int, ...] = ()"
+    )
+    Path("mine.py").write_text(SOURCE.replace("sparsity: Weight = 0.01", more))
+    flags = {"method": "mine.py", "options.pair": pair, "options.many": pair}
+    Path("config.yaml").write_text("options: {T: 3}")
+    for settings in (
+        resolve(flags | {"options.T": "3"}),
+        resolve(flags, Layer.read(Path("config.yaml"))),
+    ):
+        assert settings.options == {"T": 3, "pair": (1, 2), "many": (1, 2)}

@@ -1,6 +1,7 @@
-"""The four trained methods on pretrained weights, against the committed baselines.
+"""Every trained method on pretrained weights, against the committed baselines.
 
-After a deliberate change, `python -m tests.test_regression` writes the baselines again.
+After a deliberate change, `python -m tests.test_regression` writes the baselines again. If
+results moved under the same settings, it first asks for a higher `RESULTS_VERSION`.
 """
 
 import shutil
@@ -10,8 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmark import api
 from benchmark.backbones.base import Backbone
-from tests.support.commands import call, run
+from benchmark.runs.identity import RESULTS_VERSION, differences
+from benchmark.runs.results import read_provenance
+from tests.support.commands import call, rows
 from tests.support.parts import TRAINED_METHODS
 
 BASELINES = Path(__file__).parent / "baselines"
@@ -19,11 +23,8 @@ SUITES = ("tiny", "tiny-retrieval")
 
 
 def fresh(suite, method, cache, out="run", **more):
-    return run(
-        {"suite": suite, "method": method, "precision": "fp32", "device": "cpu", "cache": cache}
-        | more,
-        out,
-    )
+    flags = {"suite": suite, "precision": "fp32", "device": "cpu", "cache": cache, "out": out}
+    return api.run(method, **flags, **more).folder
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +35,20 @@ def cache(tmp_path_factory):
 @pytest.mark.parametrize("method", TRAINED_METHODS)
 @pytest.mark.parametrize("suite", SUITES)
 def test_nothing_has_moved(suite, method, cache):
-    status, out, _ = call("check", fresh(suite, method, cache), against=BASELINES / suite / method)
+    folder, baseline = fresh(suite, method, cache), BASELINES / suite / method
+    status, out, _ = call("check", folder, against=baseline)
     assert status == 0, out
+    assert read_provenance(baseline).identity["results_version"] == RESULTS_VERSION
+    assert read_provenance(folder).weights_revision
+
+
+def test_recall_on_the_tiny_suites_has_room_to_move():
+    for suite in SUITES:
+        summaries = [rows(path) for path in BASELINES.glob(f"{suite}/*/summary.csv")]
+        finals = [
+            float(row["final"]) for summary in summaries for row in summary if row["k"] == "1"
+        ]
+        assert 0 < min(finals) < max(finals) < 100
 
 
 @pytest.mark.slow
@@ -77,16 +90,19 @@ def test_a_moved_or_missing_cell_is_named():
     assert missing.endswith("-> absent")
 
 
+def write_baseline(folder, baseline):
+    if baseline.exists():
+        changes = differences(read_provenance(baseline).identity, read_provenance(folder).identity)
+        if not changes and call("check", folder, against=baseline)[0]:
+            raise SystemExit(f"The results of {baseline} moved. Raise RESULTS_VERSION first.")
+        shutil.rmtree(baseline)
+    unused = shutil.ignore_patterns(".*", "weights", "thumbnails", "timing.csv")
+    shutil.copytree(folder, baseline, ignore=unused)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for suite in SUITES:
             for method in TRAINED_METHODS:
                 folder = fresh(suite, method, scratch, Path(scratch, suite, method))
-                # LPI-P's folders stay whole, as samples of the stored format.
-                unused = () if method == "lpi_p" else ("weights", "thumbnails", "timing.csv")
-                shutil.copytree(
-                    folder,
-                    BASELINES / suite / method,
-                    ignore=shutil.ignore_patterns(".*", *unused),
-                    dirs_exist_ok=True,
-                )
+                write_baseline(folder, BASELINES / suite / method)

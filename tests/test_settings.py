@@ -10,7 +10,7 @@ from benchmark import catalog, schema, yaml_files
 from benchmark.errors import BenchmarkError
 from benchmark.method_source import method_class
 from benchmark.resolve import FIELDS, Layer, resolve
-from tests.support.commands import call, refusal
+from tests.support.commands import refusal
 
 
 def from_file(content, **flags):
@@ -33,7 +33,7 @@ def test_later_layers_win():
 def test_a_tokenizer_is_a_folder_beside_the_file_or_else_a_hub_name():
     Path("mine/words").mkdir(parents=True)
     for typed, meant in {"words": str(Path("mine/words").absolute()), "a/b": "a/b"}.items():
-        layer = Layer({"model": {"tokenizer": typed}}, "", Path("mine"))
+        layer = Layer({"backbone": "glip", "model": {"tokenizer": typed}}, "", Path("mine"))
         assert resolve({"method": "lpi_p"}, layer).model.tokenizer == meant
 
 
@@ -135,10 +135,19 @@ def test_a_mistake_ends_with_one_message(words, message):
     assert message in refusal(*words.split())
 
 
-def test_list_and_help_do_not_import_torch():
-    code = "import sys, benchmark.cli as c; c.main(['list']); sys.exit('torch' in sys.modules)"
-    listed = subprocess.run(
-        [sys.executable, "-c", code], cwd=catalog.PACKAGE.parent, capture_output=True, text=True
-    )
-    assert (listed.returncode, listed.stdout) == (0, call("list")[1])
-    assert all(name in listed.stdout for name in ("lpi_p", "refcoco+", "glip", "kmeans"))
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        ("list", "refcoco+"),
+        ("--help", "verify-method"),
+        ("run --help", "--train.rate"),
+        ("tune --help", "--trials"),
+    ],
+)
+def test_list_and_help_do_not_import_torch(words, shown):
+    command = [sys.executable, "-X", "importtime", "-m", "benchmark", *words.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert shown in done.stdout
+    assert "benchmark.cli" in imported
+    assert "torch" not in imported

@@ -1,4 +1,7 @@
 import multiprocessing
+import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -6,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from benchmark.process import usable_cpus
 from benchmark.runs.results import read_provenance
 from benchmark.sweeps import local
 from benchmark.sweeps.paper import paper_jobs
@@ -114,3 +118,27 @@ def test_the_papers_dry_run_says_what_it_needs():
     for needed in ("data fetch --suite refcocog", "GLIPModel/GLIP", "240,000 a run", "118 runs"):
         assert needed in out
     assert "need --data" in refusal("paper")
+
+
+def test_flags_may_come_before_the_file_and_name_the_job():
+    path = sweep_file({"suite": "tiny", "method": "lora"}, {"seed": [0, 1]})
+    _, out, _ = call("sweep", "--epochs", 1, "--seed=5", "--train.rate", "0.1", path, "--dry-run")
+    assert out.splitlines() == ["--seed 5", "1 runs"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worker_ends_with_its_sweep(ending):
+    code = (
+        "import time\nfrom benchmark.sweeps.local import _new_worker\nworker = _new_worker()\n"
+        "worker.submit(print, flush=True)\nworker.submit(time.sleep, 600).result()"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as sweep:
+        sweep.stdout.readline()
+        sweep.send_signal(ending)
+        assert sweep.communicate(timeout=60)[0] == b""  # The pipe closes once the worker has gone.
+
+
+def test_threads_are_counted_by_affinity(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {3, 4, 5}, raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 128)
+    assert usable_cpus() == 3

@@ -7,7 +7,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import force_setattr
 from safetensors.torch import load_file, save_file
+from torch.nn.utils import parameters_to_vector
 
 from benchmark import catalog, cpu_kernels
 from benchmark.data.examples import Text
@@ -118,7 +120,9 @@ def test_a_last_batch_of_one_and_fewer_items_than_keys_or_k(small, backbone):
 
 
 def test_one_text_takes_each_images_texts_in_turn(small, monkeypatch):
-    built = parts.build(small("siglip", epochs=3, **{"train.one_text": True}))
+    built = parts.build(small("siglip", epochs=3))
+    # Generated scenes have one text each, so the flag is refused on them.
+    force_setattr(built.settings.train, "one_text", True)
     scenes, taken = built.examples()[:2], []
     examples = [e._replace(text=Text(words)) for e in scenes for words in "abc"]
     trainer = Trainer(built.track, built.begin(), lambda _: {}, examples, {})
@@ -145,11 +149,21 @@ def test_a_value_that_is_not_finite_stops_the_run(small, backbone, tensor, metho
 
 
 def test_sgd_starts_from_zero_momentum_even_if_fp16_skips_the_first_step(small):
-    built = parts.build(small("clip", recipe="paper"))
-    trainer = built.trainer(built.begin())
-    assert [state["momentum_buffer"].any() for state in trainer.optimizer.state.values()] == [
-        False
-    ] * len(trainer.parameters)
+    def after_one_step(overflows_first):
+        built = parts.build(small("clip", precision="fp16", **{"train.optimizer": "sgd"}))
+        expert = built.begin()
+        trainer, batch = built.trainer(expert), built.batch(expert, 2)
+        before = parameters_to_vector(expert.parameters()).detach()
+        if overflows_first:
+            trainer.scaler = torch.GradScaler("cpu", 2.0**100)
+            trainer._step(batch, 0.1)
+            assert parameters_to_vector(expert.parameters()).equal(before)
+        trainer.scaler = torch.GradScaler("cpu", 1.0)
+        trainer._step(batch, 0.1)
+        assert not parameters_to_vector(expert.parameters()).equal(before)
+        return parameters_to_vector(expert.parameters())
+
+    assert after_one_step(overflows_first=True).equal(after_one_step(overflows_first=False))
 
 
 def test_the_rate_warms_up_over_a_number_of_steps_and_decays_by_cosine():

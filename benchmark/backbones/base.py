@@ -5,12 +5,13 @@ Shapes: B batch, D prompted layers, N slots, C width, S image side, E feature wi
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -46,6 +47,9 @@ class Backbone(ABC):
     attention_weights: ClassVar[str]
     """A pattern for the ends of the names of both towers' attention projections."""
 
+    towers_of_query: ClassVar[dict[Modality, tuple[Modality, ...]]]
+    """For each kind of query, the towers that encode it."""
+
     def __init__(self, settings: Settings, files: Sequence[Path], runtime: Runtime) -> None:
         self.settings = settings
         self.runtime = runtime
@@ -62,6 +66,7 @@ class Backbone(ABC):
             if re.search(f"(?:{self.attention_weights})$", name)
         }
         self.layer_of: dict[str, int] = {}
+        self._prompted_towers: WeakKeyDictionary[Expert, frozenset[Modality]] = WeakKeyDictionary()
         self._rms, self.feature_widths = self._measure_towers()
 
     @classmethod
@@ -76,18 +81,44 @@ class Backbone(ABC):
     def resize(self, image: Image.Image) -> Image.Image:
         return image.resize((self.image_size,) * 2, self.resample)
 
-    def pixels(self, images: Sequence[Image.Image]) -> Tensor:
-        """(B, S, S, 3) bytes, which become floats only on the device."""
+    def pixels(self, images: Iterable[Image.Image]) -> Tensor:
+        """(B, S, S, 3) bytes, which become floats only on the device.
+
+        Pass a generator, so that only one image at a time is held at its full size.
+        """
         return torch.from_numpy(np.stack([np.asarray(self.resize(image)) for image in images]))
 
     def tokens(self, texts: Sequence[Text], expert: Expert | None) -> Tokens:
         inserted = self.inserted("text", expert)
-        prompted = expert is not None and "text" in expert.prompted_towers
+        prompted = "text" in self.prompted_towers(expert)
         least = self.settings.prompts.slots if prompted and not inserted else 0
         if self.settings.model.filler_words and not prompted:
             filler = "X " * self.settings.model.filler_words
             texts = [Text(filler + text.words) for text in texts]
         return self.text.tokenize(texts, inserted, least)
+
+    def prompted_towers(self, expert: Expert | None) -> frozenset[Modality]:
+        if expert is None:
+            return frozenset()
+        if expert not in self._prompted_towers:
+            self._prompted_towers[expert] = frozenset(self._sample_prompts(expert))
+        return self._prompted_towers[expert]
+
+    @torch.no_grad()
+    def _sample_prompts(self, expert: Expert) -> dict[Modality, Tensor]:
+        """Each tower's prompt. If that depends on the query, it is for a made-up one."""
+        if not expert.reads_features:
+            return expert.prompts()
+        modes = {part: part.training for part in expert.modules()}
+        expert.eval()  # So that no running statistics take in the made-up query.
+        prompts: dict[Modality, Tensor] = {}
+        for modality, towers in self.towers_of_query.items():
+            ones = torch.ones(1, self.feature_widths[modality], device=self.runtime.device)
+            given = expert.prompts_for(modality, F.normalize(ones))
+            prompts |= {m: prompt for m, prompt in given.items() if m in towers or m not in OTHER}
+        for part, training in modes.items():
+            part.training = training
+        return prompts
 
     def inserted(self, modality: Modality, expert: Expert | None) -> int:
         """How many tokens this expert adds to a tower."""
@@ -96,26 +127,24 @@ class Backbone(ABC):
             "image": (prompts.image, prompts.keep_patches),
             "text": (prompts.text, prompts.keep_words),
         }[modality]
-        if expert is None or modality not in expert.prompted_towers:
+        if expert is None or modality not in self.prompted_towers(expert):
             return 0
         return prompts.slots if kind == "inserted" or (keep and expert.overwrites) else 0
 
     def check_fits(self, expert: Expert) -> None:
         """Refuse prompts that this model has no place for."""
-        slots, prompts = self.settings.prompts.slots, expert.prompts()
+        slots = self.settings.prompts.slots
+        prompts = self._sample_prompts(expert)
         for modality, prompt in prompts.items():
-            if modality not in OTHER or prompt.shape[1:] != (slots, self.towers[modality].width):
+            is_per_query = expert.reads_features and prompt.ndim == 4
+            layer_shape = prompt.shape[2:] if is_per_query else prompt.shape[1:]
+            if modality not in OTHER or layer_shape != (slots, self.towers[modality].width):
                 raise BenchmarkError(
                     f"The method's {modality!r} prompt has the shape {tuple(prompt.shape)}. It "
                     "must be (layers, setup.slots, setup.widths[tower]), for 'image' or 'text'."
                 )
         if any(layer >= len(prompts.get(m, ())) for layer in expert.fused_layers for m in OTHER):
             raise BenchmarkError("A fused layer needs a prompt in both towers.")
-        if {parameter.requires_grad for parameter in expert.parameters()} != {True}:
-            raise BenchmarkError(
-                "An expert needs parameters, and all of them are trained. "
-                "Hold a fixed tensor with `register_buffer`."
-            )
         if (depth := max(map(len, prompts.values()), default=0)) > self.layers:
             raise BenchmarkError(
                 f"{self.label} has {self.layers} layers, fewer than --prompts.depth {depth}."
@@ -267,6 +296,7 @@ class Backbone(ABC):
 
 class RetrievalBackbone(Backbone):
     logit_scale: float
+    towers_of_query: ClassVar = {"image": ("image",), "text": ("text",)}
 
 
 class Pairs(NamedTuple):
@@ -279,6 +309,8 @@ class Pairs(NamedTuple):
 
 
 class GroundingBackbone(Backbone):
+    towers_of_query: ClassVar = {"image": ("image", "text")}
+
     def run_pairs(
         self, pairs: Pairs, expert: Expert | None
     ) -> tuple[dict[Modality, Stream], Tensor | None]:

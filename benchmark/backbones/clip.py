@@ -18,7 +18,6 @@ from benchmark.backbones.weights import (
     hub_files,
     load_exactly,
     model_files,
-    read_tensors,
     uninitialised,
 )
 from benchmark.errors import BenchmarkError, unknown
@@ -134,7 +133,7 @@ class Clip(RetrievalBackbone):
         self.label = f"CLIP {name.removesuffix('-quickgelu')}"
         with uninitialised():
             self.model = open_clip.CLIP(**config)
-        load_exactly(self.model, read_tensors(files[0], "state_dict"), files[0])
+        load_exactly(self.model, files[0])
         self.image = _ImageTower(self.model.visual, self.settings.prompts.quiet)
         self.text = _TextTower(self.model, self.settings.prompts.quiet)
         self.image_size = self.model.visual.image_size[0]

@@ -1,5 +1,6 @@
 # CLIP through open_clip, for retrieval: ViT-B/16 with OpenAI's weights, or another ViT by name.
 track: retrieval
+ignores: [model.tokenizer, model.annotated_spans, train.noise]
 model: {architecture: ViT-B-16-quickgelu/openai}
 epochs: 10
 per_recipe:

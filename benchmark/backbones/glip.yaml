@@ -1,6 +1,7 @@
 # GLIP-T(A), the paper's model for grounding.
 # These are the settings of the paper's released code.
 track: grounding
+ignores: [prompts.quiet]
 model: {architecture: GLIPModel/GLIP, tokenizer: google-bert/bert-base-uncased}
 prompts: {image: overlay, text: overlay, keep_patches: false, scale: none}
 epochs: 10

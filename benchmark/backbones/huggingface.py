@@ -11,14 +11,26 @@ from benchmark.backbones.base import Backbone
 from benchmark.backbones.weights import (
     load_exactly,
     model_files,
-    read_tensors,
     reading,
     uninitialised,
 )
 from benchmark.errors import BenchmarkError
 from benchmark.settings import Settings
 
-_FILES = ("model.safetensors", "config.json", "preprocessor_config.json", "tokenizer_config.json")
+_IMAGES_FILE = "preprocessor_config.json"
+_PROCESSOR_FILE = "processor_config.json"
+_IMAGE_SECTION = "image_processor"
+_TOKENIZER_FILE = "tokenizer.json"
+
+
+def _image_statistics(path: Path) -> tuple[list[float], list[float]] | None:
+    """The mean and deviation that a processor's file gives, if it is about images."""
+    with reading(path):
+        content = json.loads(path.read_bytes()) if path.exists() else {}
+        images = content.get(_IMAGE_SECTION, content)
+        if not images.get("do_normalize", True):
+            return [0, 0, 0], [1, 1, 1]
+        return (images["image_mean"], images["image_std"]) if "image_mean" in images else None
 
 
 class TransformersBackbone(Backbone):
@@ -30,7 +42,16 @@ class TransformersBackbone(Backbone):
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:
         repository = str(settings.model.architecture)
-        return model_files(settings.weights, repository, _FILES + cls.vocabulary_files)
+        images_file, vocabulary = _IMAGES_FILE, cls.vocabulary_files
+        if settings.weights:  # Today's `save_pretrained` writes other files than the hub holds.
+            path = Path(settings.weights)
+            folder = path if path.is_dir() else path.parent
+            if (folder / _PROCESSOR_FILE).exists() and not (folder / _IMAGES_FILE).exists():
+                images_file = _PROCESSOR_FILE
+            if (folder / _TOKENIZER_FILE).exists() and not (folder / vocabulary[0]).exists():
+                vocabulary = (_TOKENIZER_FILE,)
+        names = ["model.safetensors", "config.json", images_file, "tokenizer_config.json"]
+        return model_files(settings.weights, repository, [*names, *vocabulary])
 
     def load_pretrained(self, files: Sequence[Path]) -> Any:
         """Set the model and its image preprocessing, and return its tokenizer."""
@@ -42,10 +63,14 @@ class TransformersBackbone(Backbone):
             raise BenchmarkError(f"{config_file} does not describe {self.label}.")
         with uninitialised():
             self.model = self.model_class(config_class.from_dict(described))
-        load_exactly(self.model, read_tensors(weights, "state_dict"), weights)
-        with reading(preprocessor_file):
-            images = json.loads(preprocessor_file.read_bytes())
-            self.mean, self.std = images["image_mean"], images["image_std"]
+        load_exactly(self.model, weights)
+        statistics = _image_statistics(preprocessor_file)
+        if statistics is None:
+            raise BenchmarkError(f"{preprocessor_file} lacks `image_mean`.")
+        newer_file = preprocessor_file.with_name(_PROCESSOR_FILE)
+        if _image_statistics(newer_file) not in (None, statistics):
+            raise BenchmarkError(f"{preprocessor_file} and {newer_file} disagree. Remove one.")
+        self.mean, self.std = statistics
         vision = self.model.config.vision_config
         self.image_size = self.settings.model.image_size or vision.image_size
         if self.image_size % vision.patch_size:

@@ -1,5 +1,6 @@
 # OWL-ViT B/32, for grounding.
 track: grounding
+ignores: [model.tokenizer, model.annotated_spans, prompts.quiet]
 model: {architecture: google/owlvit-base-patch32}
 prompts: {image: overlay, text: overlay, scale: all}
 batch_size: 4

@@ -1,5 +1,6 @@
 # SigLIP B/16, for retrieval.
 track: retrieval
+ignores: [model.tokenizer, model.annotated_spans, prompts.quiet]
 model: {architecture: google/siglip-base-patch16-224}
 prompts: {image: overlay, text: overlay, scale: all}
 batch_size: 16

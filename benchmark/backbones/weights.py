@@ -1,6 +1,7 @@
 """Finding and reading pretrained weights. Nothing here runs code from a file."""
 
 import pickle
+import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,22 +17,47 @@ from torch import Tensor, nn
 
 from benchmark.errors import BenchmarkError, some
 
+# A publisher's later upload must not change a published result.
+REVISIONS = {
+    "google/owlvit-base-patch32": "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "timm/vit_base_patch16_clip_224.openai": "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
+    "timm/vit_base_patch32_clip_224.openai": "a6f597a30f7b82c51704746581f9a4e41421e878",
+    "google-bert/bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
+}
+_WRAPPERS = ("state_dict", "model", "model_state_dict")
+# What DataParallel, torch.compile, FSDP and activation checkpointing put into tensors' names.
+_WRAPPING = re.compile(
+    r"(?<![^.])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+)
+# Constants that some releases of the libraries save beside the weights.
+_CONSTANTS = r".*\.position_ids|attn_mask|input_resolution|context_length|vocab_size"
+_ADAPTER_FILE = "adapter_config.json"
+
 
 def hub_files(repository: str, names: Sequence[str], flag: str = "--weights") -> list[Path]:
     """Files of a hub repository. Those already fetched are used without any request."""
+    revision = REVISIONS.get(repository)
     paths = []
     for name in names:
-        found = huggingface_hub.try_to_load_from_cache(repository, name)
+        found = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
         try:
             if not isinstance(found, str):
-                found = huggingface_hub.hf_hub_download(repository, name)
+                found = huggingface_hub.hf_hub_download(repository, name, revision=revision)
         except Exception as error:  # The hub's client passes on its HTTP library's own errors.
+            offline = huggingface_hub.constants.HF_HUB_OFFLINE
+            cause = "HF_HUB_OFFLINE is set" if offline else type(error).__name__
             raise BenchmarkError(
-                f"Could not download {name} from https://huggingface.co/{repository} "
-                f"({type(error).__name__}). Fetch it elsewhere and pass {flag} PATH."
+                f"Could not download {name} from {huggingface_hub.constants.ENDPOINT}/{repository} "
+                f"({cause}). Fetch it elsewhere and pass {flag} PATH."
             ) from error
         paths.append(Path(found))
     return paths
+
+
+def hub_revision(path: Path) -> str | None:
+    """The commit that a file in the hub's cache comes from."""
+    return path.parent.name if path.parent.parent.name == "snapshots" else None
 
 
 def model_files(local: str | None, repository: str, names: Sequence[str]) -> list[Path]:
@@ -43,6 +69,11 @@ def model_files(local: str | None, repository: str, names: Sequence[str]) -> lis
     paths = [first, *(folder / name for name in names[1:])]
     if missing := [path for path in paths if not path.is_file()]:
         raise BenchmarkError(f"The backbone's files are missing: {some(missing)}.")
+    if path.is_dir() and (folder / _ADAPTER_FILE).exists():
+        raise BenchmarkError(
+            f"{folder} holds an adapter ({_ADAPTER_FILE}), which would be ignored. Merge it into "
+            f"the weights, or name {first} to run the model without it."
+        )
     return paths
 
 
@@ -91,16 +122,19 @@ def _unpickle_tensors(path: Path) -> Any:
         return torch.load(path, "cpu", weights_only=True)
 
 
-def read_tensors(path: Path, wrapper: str) -> dict[str, Tensor]:
-    """A checkpoint's tensors, with or without its wrapper entry and the `module.` prefix."""
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """A checkpoint's tensors, without what training code wraps around a model and its names."""
     with reading(path):
         content = load_file(path) if path.suffix == ".safetensors" else _unpickle_tensors(path)
-    if isinstance(content, Mapping):
-        content = content.get(wrapper, content)
     if not isinstance(content, Mapping):
         raise BenchmarkError(f"{path} holds a {type(content).__name__}, not named tensors.")
-    named = ((name, value) for name, value in content.items() if isinstance(value, Tensor))
-    return {str(name).removeprefix("module."): value for name, value in named}
+    wrapped: list[Any] = [content[w] for w in _WRAPPERS if isinstance(content.get(w), Mapping)]
+    content = wrapped[0] if wrapped else content
+    named = {str(name): value for name, value in content.items() if isinstance(value, Tensor)}
+    tensors = {_WRAPPING.sub("", name): value for name, value in named.items()}
+    if len(tensors) < len(named):
+        raise BenchmarkError(f"{path} holds more than one copy of a model. Save one alone.")
+    return tensors
 
 
 @contextmanager
@@ -112,9 +146,15 @@ def uninitialised() -> Iterator[None]:
         yield
 
 
-def require_tensors(
-    found: Mapping[str, Tensor], shapes: Mapping[str, Sequence[int]], path: Path
-) -> None:
+def fitting_tensors(
+    found: Mapping[str, Tensor], shapes: Mapping[str, Sequence[int]], path: Path, spare: str = ""
+) -> dict[str, Tensor]:
+    """The model's tensors, if the file holds just those. It may also hold what matches `spare`."""
+    # A training class holds the model as an attribute, whose name then begins all others.
+    longest = max(shapes, key=len)
+    prefixes = [name.removesuffix(longest) for name in found if f".{name}".endswith(f".{longest}")]
+    prefix = prefixes[0] if len(prefixes) == 1 else ""
+    found = {name.removeprefix(prefix): tensor for name, tensor in found.items()}
     if missing := [name for name in shapes if name not in found]:
         raise BenchmarkError(f"{path} lacks these tensors: {some(missing, 5)}.")
     if misshapen := [
@@ -123,10 +163,17 @@ def require_tensors(
         if tuple(found[name].shape) != tuple(shape)
     ]:
         raise BenchmarkError(f"{path} does not fit the model: {some(misshapen, 5, '; ')}.")
+    allowed = re.compile(f"{_CONSTANTS}|{spare}")
+    if unused := [name for name in found if name not in shapes and not allowed.fullmatch(name)]:
+        raise BenchmarkError(
+            f"{path} holds tensors that the model has no place for: {some(unused, 5)}. Without "
+            "them it would be another model. Merge any adapter into the weights, "
+            "and remove the rest."
+        )
+    return {name: found[name] for name in shapes}
 
 
-def load_exactly(model: nn.Module, found: Mapping[str, Tensor], path: Path) -> None:
-    """Fill every tensor of the model, so that none keeps a random value."""
+def load_exactly(model: nn.Module, path: Path) -> None:
+    """Fill every tensor of the model, and use every tensor of the file."""
     shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
-    require_tensors(found, shapes, path)
-    model.load_state_dict({name: found[name] for name in shapes})
+    model.load_state_dict(fitting_tensors(read_tensors(path), shapes, path))

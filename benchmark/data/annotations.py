@@ -8,8 +8,11 @@ import msgspec
 
 from benchmark.data.examples import Box, Spans
 from benchmark.errors import BenchmarkError
+from benchmark.settings import BoxForm
 
-MOST_FILE_BYTES = 2**31
+# Whatever these admit is indexed in under 8 GB. COCO has 0.6 million captions, in files of 0.45 GB.
+MOST_FILE_BYTES = 2**30
+MOST_RECORDS = 3_000_000
 
 Content = TypeVar("Content")
 
@@ -31,6 +34,7 @@ class PhotoEntry(msgspec.Struct, array_like=True, gc=False):
 class Annotations(msgspec.Struct):
     records: list[Record]
     photos: dict[str, PhotoEntry]
+    box_form: BoxForm | None = "xywh"  # None: a table's `box` column, which does not say
 
 
 class Layout(NamedTuple):
@@ -43,9 +47,13 @@ class Layout(NamedTuple):
     manifest: Path | None = None  # what a built-in benchmark's table and images must match
 
 
+def require_size(path: Path, most_bytes: int) -> None:
+    if path.stat().st_size > most_bytes:
+        raise BenchmarkError(f"{path} is over the limit of {most_bytes:,} bytes a file.")
+
+
 def read_bytes(path: Path) -> bytes:
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise BenchmarkError(f"{path} is over the limit of {MOST_FILE_BYTES:,} bytes a file.")
+    require_size(path, MOST_FILE_BYTES)
     return path.read_bytes()
 
 

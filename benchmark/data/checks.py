@@ -9,6 +9,10 @@ from benchmark.errors import some
 
 MOST_CHARACTERS = 10_000
 _BOX_SLACK = 2  # pixels; published boxes overhang a little
+_BOX_ADVICE = (
+    "boxes are in pixels, as x, y, width, height, "
+    "unless a table's dataset.box_units and dataset.box_form say otherwise"
+)
 
 
 def shared_photos(records: Sequence[Record]) -> Iterator[str]:
@@ -37,9 +41,7 @@ def box_fault(box: Box, picture: Picture) -> str | None:
     if not all(map(math.isfinite, box)) or min(width, height) <= 0:
         return f"the box {box}, which has no area"
     if max(width, height) <= 1:
-        return f"the box {box}, which is no larger than a pixel; boxes are in pixels"
+        return f"the box {box}, which is no larger than a pixel; {_BOX_ADVICE}"
     if max(-x, -y, x + width - size[0], y + height - size[1]) > _BOX_SLACK:
-        return (
-            f"the box {box} outside its {size[0]}x{size[1]} pixels; boxes are x, y, width, height"
-        )
+        return f"the box {box} outside its {size[0]}x{size[1]} pixels; {_BOX_ADVICE}"
     return None

@@ -31,7 +31,7 @@ class Picture(Protocol):
         """Changes whenever the pixels do."""
 
     def open(self, least_side: int | None = None) -> Image.Image:
-        """The RGB image. With `least_side` it may come smaller, if that is faster."""
+        """The RGB image. It may come smaller if it is very large, or to reach `least_side`."""
 
 
 class Text(NamedTuple):

@@ -1,10 +1,12 @@
 """A data set's annotations in one canonical order, read once and then kept in the cache."""
 
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmark import progress
-from benchmark.data.annotations import Annotations, Layout
+from benchmark.data.annotations import MOST_RECORDS, Annotations, Layout, Record
+from benchmark.data.examples import task_key
 from benchmark.data.readers import find_layouts
 from benchmark.errors import BenchmarkError, some
 from benchmark.settings import Settings
@@ -40,6 +42,8 @@ def read_index(settings: Settings, cache: Cache) -> Index:
 
 def _canonical(annotations: Annotations, layout: Layout) -> Annotations:
     """Neither a format's order of records nor its stray spaces may change a result."""
+    if len(annotations.records) > MOST_RECORDS:
+        raise BenchmarkError(f"{some(layout.files)}: over the limit of {MOST_RECORDS:,} texts.")
     if unlisted := {record.photo for record in annotations.records} - annotations.photos.keys():
         raise BenchmarkError(
             f"{some(layout.files)} annotate unlisted photos: {some(sorted(unlisted))}."
@@ -47,5 +51,16 @@ def _canonical(annotations: Annotations, layout: Layout) -> Annotations:
     for record in annotations.records:
         if record.spans is None:  # Spans count characters, so their text stays as it is.
             record.words = " ".join(record.words.split())
+    _unify_task_spellings(annotations.records)
     annotations.records.sort(key=lambda r: (len(r.photo), r.photo, r.words, r.box or ()))
     return annotations
+
+
+def _unify_task_spellings(records: list[Record]) -> None:
+    """Names that differ only in letter case are one task, under its most common spelling."""
+    by_key: dict[str, str] = {}
+    usual = {}
+    for name, _ in Counter(record.task for record in records if record.task).most_common():
+        usual[name] = by_key.setdefault(task_key(name), name)
+    for record in records:
+        record.task = record.task and usual[record.task]

@@ -7,7 +7,8 @@ from rich.table import Table
 from benchmark import progress
 from benchmark.csv_text import csv_text
 from benchmark.data import official_sizes
-from benchmark.data.dataset import Dataset, load_dataset
+from benchmark.data.dataset import Dataset
+from benchmark.data.loading import load_dataset
 from benchmark.settings import Settings
 from benchmark.storage import Cache
 

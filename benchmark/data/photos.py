@@ -1,8 +1,5 @@
-"""Photos on disk: checked once, remembered by size and modification time, and decoded."""
+"""Photos on disk: checked once, and remembered by their size and time of change."""
 
-import hashlib
-import io
-import os
 import warnings
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from benchmark import progress
+from benchmark.data import decoding
+from benchmark.data.decoding import UnusableImageError
 from benchmark.errors import BenchmarkError
 from benchmark.prefetch import chunks
-from benchmark.storage import Cache, digest, stamp
-
-MOST_PIXELS = 80_000_000
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")  # Pillow's EPS reader starts a program.
-_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+from benchmark.process import usable_cpus
+from benchmark.storage import Cache, digest, file_digest, source_digest, stamp
 
 
 class Photo(NamedTuple):
@@ -36,21 +31,9 @@ class Photo(NamedTuple):
 
 def open_image(path: str, least_side: int | None = None, turned: bool = False) -> Image.Image:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if least_side:
-                image.draft("RGB", (least_side, least_side))
-            return on_white(ImageOps.exif_transpose(image) if turned else image)
-    except _UNREADABLE as error:
+        return decoding.decode(path, least_side, turned)
+    except UnusableImageError as error:
         raise BenchmarkError(f"Cannot read {path}: {error}") from error
-
-
-def on_white(image: Image.Image) -> Image.Image:
-    """As 8-bit RGB, with white behind what is transparent."""
-    if image.mode.startswith("I;16"):  # A plain conversion clips these to white.
-        image = image.convert("I").point(lambda value: value / 257)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 class Checked(msgspec.Struct, array_like=True, gc=False):
@@ -74,11 +57,14 @@ class Checked(msgspec.Struct, array_like=True, gc=False):
         return Photo(key, upright, f"{self.digest}-turned", path, True)
 
 
-def check_photos(paths: Collection[str], root: Path, cache: Cache) -> dict[str, Checked | str]:
+def check_photos(
+    paths: Collection[str], root: Path, cache: Cache
+) -> dict[str, Checked | UnusableImageError]:
     """Each file's facts, or why it cannot be used."""
-    name = f"photos/{digest(str(root))}"
+    checks = source_digest([Path(__file__), Path(decoding.__file__)])
+    name = f"photos/{digest(str(root), checks)}"
     known = cache.read(name, dict[str, Checked]) or {}
-    results: dict[str, Checked | str] = {}
+    results: dict[str, Checked | UnusableImageError] = {}
     for path in paths:
         try:
             if path in known and known[path].stamp == stamp(path):
@@ -88,7 +74,7 @@ def check_photos(paths: Collection[str], root: Path, cache: Cache) -> dict[str, 
     if new := [path for path in paths if path not in results]:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1))) as pool,
+            ThreadPoolExecutor(min(16, 2 * usable_cpus())) as pool,
             progress.bar("Checking photos", len(new)) as advance,
         ):
             for part in chunks(new, 256):
@@ -102,21 +88,14 @@ def is_readable(path: Path) -> bool:
     return isinstance(_check(str(path)), Checked)
 
 
-def _check(path: str) -> Checked | str:
+def _check(path: str) -> Checked | UnusableImageError:
     try:
-        before, content = stamp(path), Path(path).read_bytes()
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            size = image.size
-            if size[0] * size[1] > MOST_PIXELS:
-                return f"it is over the limit of {MOST_PIXELS:,} pixels"
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            image.draft("RGB", (1, 1))  # A reduced decode still reads a JPEG to its end.
-            image.load()
+        before = stamp(path)
+        content = file_digest(Path(path))[:32]
+        return Checked(before, content, *decoding.examine(path))
     except FileNotFoundError:
-        return "there is no such file"
-    except UnidentifiedImageError:
-        return f"it is none of {', '.join(_FORMATS)}"
-    except _UNREADABLE as error:
-        return str(error)
-    orientation = orientation if orientation in range(1, 9) else 1
-    return Checked(before, hashlib.sha256(content).hexdigest()[:32], size, orientation)
+        return UnusableImageError("there is no such file")
+    except (OSError, ValueError) as error:
+        return UnusableImageError(str(error))
+    except UnusableImageError as error:
+        return type(error)(str(error))  # Its traceback would keep the decoded pixels alive.

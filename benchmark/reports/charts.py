@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from benchmark.reports.comparisons import Comparison, Variant
-from benchmark.reports.scores import Key, Scores
+from benchmark.reports.scores import Scores
 from benchmark.reports.tables import score
-from benchmark.runs.tables import KS
+from benchmark.runs.tables import KS, Key
 
 _DEPTH = "prompts.depth"
 _BARS = "Bars are one standard deviation over runs."

@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchmark import catalog, progress, yaml_files
 from benchmark.errors import BenchmarkError
-from benchmark.reports.scores import Key, Scores
+from benchmark.reports.scores import Scores
 from benchmark.runs.results import PROVENANCE
+from benchmark.runs.tables import Key
 from benchmark.settings import ROUTING
 from benchmark.storage import digest
 
@@ -18,6 +20,10 @@ ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
 _TRAINING_DATA = "digest.train data"
 _SOURCE = "digest.method source"
 _REPEATS = ("seed", "order", "task order")
+# These are expected to differ by method, so a label gives them only where the user chose them.
+_METHODS_OWN = ("train.rate", "train.optimizer", "train.all_tasks", *ROUTING, "options.")
+_OF_TRAINING = ("train.", "prompts.", "epochs", "batch_size", "dataset.train_cap", *ROUTING)
+_LONGEST_VALUE = 40
 # Beside the test data and the tasks, these decide what a score means.
 _CONDITIONS = (
     "digest.weights",
@@ -29,13 +35,20 @@ _CONDITIONS = (
 )
 
 
+def shown_value(name: str, value: Any) -> str:
+    text = str(value)
+    if name.startswith("digest."):
+        return text[:10]
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
 @dataclass
 class Variant:
     """The runs of one method and settings, over seeds and orders."""
 
     runs: list[Scores]
     changes: dict[str, Any]  # from the method's least customised runs in this comparison
-    unusual: dict[str, Any] = field(default_factory=dict)  # customised, unlike in other methods
+    unusual: dict[str, Any] = field(default_factory=dict)  # what else tells it from other rows
 
     @property
     def method(self) -> str:
@@ -49,8 +62,23 @@ class Variant:
     @property
     def label(self) -> str:
         settings = (self.unusual | self.changes).items()
-        shown = ", ".join(f"{n.rpartition('.')[2]} {str(value)[:10]}" for n, value in settings)
+        shown = ", ".join(
+            f"{n.rpartition('.')[2]} {shown_value(n, value)}" for n, value in settings
+        )
         return self.runs[0].provenance.label + (f" ({shown})" if shown else "")
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """Those that had an effect on its runs, and are the same in all of them."""
+        run = self.runs[0]
+        skipped = {"method", *_REPEATS, *run.provenance.ignored}
+        if not self.learns:  # Early runs do not list what they ignored.
+            skipped |= {name for name in run.identity if name.startswith(_OF_TRAINING)}
+        return {
+            name: value
+            for name, value in run.identity.items()
+            if name not in skipped and not name.startswith("digest.")
+        }
 
     @property
     def privilege(self) -> str | None:
@@ -73,18 +101,41 @@ class Comparison:
         self.variants = [variant for own in by_method.values() for variant in _variants(own)]
         self.variants.sort(key=lambda variant: (variant.learns, _size_rank(variant.method)))
         self.main = [variant for variant in self.variants if not variant.changes]
-        learners = [variant for variant in self.main if variant.learns]
-        for variant in learners:
-            own = {n: variant.runs[0].identity[n] for n in variant.runs[0].provenance.customised}
-            others = [other.runs[0].identity for other in learners]
+        for variant in self.main:
             variant.unusual = {
-                n: v for n, v in own.items() if n in ROUTING or any(o.get(n) != v for o in others)
+                name: value
+                for name, value in variant.settings.items()
+                if self._needs_showing(variant, name)
             }
         versions = Counter(method for method, _ in by_method)
         for variant in self.variants:
             if versions[variant.method] > 1:
                 variant.unusual[_SOURCE] = variant.source
         self.name = f"{self.about.suite}-{self.about.backbone}-{self.about.recipe}"
+
+    def _needs_showing(self, variant: Variant, name: str) -> bool:
+        """Whether a main row's label must give this setting, lest it pass for what it is not."""
+        about, value = variant.runs[0].provenance, variant.settings[name]
+        is_customised = name in about.customised
+        if is_customised and name in ROUTING:
+            return True
+        own_rows = [row for row in self.variants if row.method == variant.method]
+        for sibling in (row for row in own_rows if name in row.changes):
+            if is_customised or name not in sibling.runs[0].provenance.customised:
+                return True  # Nothing marks this row's value as the usual one.
+        values = [row.settings[name] for row in self.main if name in row.settings]
+        if name.startswith("options.") and is_customised:
+            return values.count(value) < sum(row.learns for row in self.main)
+        if is_customised or name in about.from_suite_file:
+            return values.count(value) < len(values)
+        return not name.startswith(_METHODS_OWN) and 2 * values.count(value) <= len(values)
+
+    def differing_settings(self) -> list[str]:
+        values = defaultdict(set)
+        for variant in self.variants:
+            for name, value in variant.settings.items():
+                values[name].add(repr(value))
+        return [name for name, distinct in values.items() if len(distinct) > 1]
 
     @property
     def title(self) -> str:
@@ -118,8 +169,7 @@ def _size_rank(method: str) -> tuple[bool, int, str]:
 
 def _plainness(run: Scores) -> tuple[object, ...]:
     """Age decides last: a run at a former default counts as not customised too."""
-    chosen = [(name, str(run.identity[name])) for name in run.provenance.customised]
-    return len(chosen), chosen, run.age
+    return -run.identity["results_version"], len(run.provenance.customised), run.age
 
 
 def _variants(runs: list[Scores]) -> list[Variant]:

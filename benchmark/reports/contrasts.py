@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.intervals import Interval, Sample, interval
 from benchmark.reports.kinds import kinds_of
-from benchmark.reports.scores import Key
+from benchmark.runs.tables import Key
 
 Mask = NDArray[np.bool_]
 

@@ -12,12 +12,13 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from benchmark.boxes import BOX_COLOURS
+from benchmark.data.photos import open_image
 from benchmark.errors import BenchmarkError
 from benchmark.prefetch import chunks
 from benchmark.reports.charts import Chart, short
 from benchmark.reports.comparisons import ROLES, Comparison, Variant
-from benchmark.reports.scores import Key
 from benchmark.runs.results import Query
+from benchmark.runs.tables import Key
 
 _TASKS_PER_GRID, _METHODS_PER_GRID = 6, 7
 _LINE_LENGTH, _MOST_LINES = 18, 6
@@ -36,7 +37,12 @@ def _column_groups(variants: Sequence[Variant]) -> list[Sequence[Variant]]:
 
 
 def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
-    first, queries = comparison.first, comparison.first.sorted_queries(key)
+    # Runs may be kept without their thumbnails, and any run of a comparison has the same ones.
+    runs = (run for variant in comparison.variants for run in variant.runs)
+    first = next((run for run in runs if (run.folder / "thumbnails").is_dir()), None)
+    if first is None:
+        return
+    queries = first.sorted_queries(key)
     example_of = {query.task: row for row, query in enumerate(queries) if query.thumbnail}
     rows = [example_of[task] for task in first.tasks if task in example_of]
     parts = itertools.product(_column_groups(comparison.main), chunks(rows, _TASKS_PER_GRID))
@@ -52,10 +58,10 @@ def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
             path = first.folder / str(query.thumbnail)
             if not path.resolve().is_relative_to(first.folder.resolve()):
                 raise BenchmarkError(f"{first.folder} names a thumbnail outside itself.")
-            with Image.open(path, formats=["JPEG"]) as thumbnail:
-                for axes, title, boxes in zip(pictures, titles, [None, *found], strict=True):
-                    _draw(axes, thumbnail, query, [] if boxes is None else boxes[row].tolist())
-                    axes.set_title(title if row == part[0] else "", size=8)
+            thumbnail = open_image(str(path))
+            for axes, title, boxes in zip(pictures, titles, [None, *found], strict=True):
+                _draw(axes, thumbnail, query, [] if boxes is None else boxes[row].tolist())
+                axes.set_title(title if row == part[0] else "", size=8)
         yield Chart(f"examples-{number}", _CAPTION, figure)
 
 

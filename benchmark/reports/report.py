@@ -2,7 +2,10 @@
 
 import base64
 import io
-from collections.abc import Iterable
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,14 +18,15 @@ from benchmark.reports.charts import Chart, charts
 from benchmark.reports.claims import claims_table
 from benchmark.reports.comparisons import Comparison, comparisons, find_runs
 from benchmark.reports.contrasts import Contrasts
+from benchmark.reports.output import PAGE, write_files
 from benchmark.reports.qualitative import grids
-from benchmark.reports.scores import Key
 from benchmark.reports.table import Table
 from benchmark.reports.tables import query_tables, recall_tables
-from benchmark.storage import write_atomically
+from benchmark.runs.tables import Key
 
 _DIRECTIONS = {"box": "grounding", "i2t": "image to text", "t2i": "text to image"}
 _DPI = 170
+_MISSING_LETTER = r"Glyph \d+ .* missing from|Matplotlib currently does not support .* natively"
 
 
 @dataclass
@@ -39,6 +43,7 @@ def write_report(folders: Iterable[Path], out: Path, baseline: str | None = None
         raise unknown("baseline", baseline, methods)
     parts = [(comparison, key) for comparison in comparisons(runs) for key in comparison.keys]
     sections = []
+    files: dict[str, bytes] = {}
     style = matplotlib.rc_context(
         {
             "text.parse_math": False,
@@ -48,23 +53,42 @@ def write_report(folders: Iterable[Path], out: Path, baseline: str | None = None
             "pdf.fonttype": 42,
         }
     )
-    with style, progress.bar("Reporting", len(parts)) as advance:
+    with style, _one_note_on_fonts(), progress.bar("Reporting", len(parts)) as advance:
         for comparison, key in parts:
-            sections.append(_write_section(comparison, key, baseline, out))
+            sections.append(_section(comparison, key, baseline, files))
             advance(1)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
     )
     page = environment.get_template("page.html.jinja").render(sections=sections)
-    write_atomically(out / "report.html", page.encode())
-    return out / "report.html"
+    write_files(out, files | {PAGE: page.encode()})
+    return out / PAGE
+
+
+@contextmanager
+def _one_note_on_fonts() -> Iterator[None]:
+    """matplotlib warns of every letter that its font lacks, each time that it draws one."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _MISSING_LETTER)
+        yield
+    others = [warning for warning in caught if not re.match(_MISSING_LETTER, str(warning.message))]
+    for warning in others:
+        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    if len(others) < len(caught):
+        progress.note(
+            "The figures' font lacks some letters of your texts, which show as boxes there. "
+            "Name a font that has them as `font.family` in a matplotlibrc file."
+        )
 
 
 def _plain(name: str) -> str:
     return "".join(c if c.isalnum() or c in "+-_" else "-" for c in name)
 
 
-def _write_section(comparison: Comparison, key: Key, baseline: str | None, out: Path) -> Section:
+def _section(
+    comparison: Comparison, key: Key, baseline: str | None, files: dict[str, bytes]
+) -> Section:
+    """Its tables and figures are also added to `files`."""
     split, direction = key
     title = f"{comparison.title}: {split}, {_DIRECTIONS.get(direction, direction)}"
     section = Section(_plain(f"{comparison.name}-{split}-{direction}"), title)
@@ -85,23 +109,21 @@ def _write_section(comparison: Comparison, key: Key, baseline: str | None, out: 
             "csv": titled.csv(),
             "tex": titled.latex(),
         }.items():
-            write_atomically(
-                out / "tables" / f"{section.name}-{_plain(table.name)}.{suffix}", text.encode()
-            )
+            files[f"tables/{section.name}-{_plain(table.name)}.{suffix}"] = text.encode()
     for chart in drawn:
-        png = _write_chart(chart, title, out / "figures", f"{section.name}-{_plain(chart.name)}")
+        png, pdf = _rendered(chart, title)
+        files[f"figures/{section.name}-{_plain(chart.name)}.png"] = png
+        files[f"figures/{section.name}-{_plain(chart.name)}.pdf"] = pdf
         width = round(110 * chart.figure.get_figwidth())
         section.pictures.append((chart.caption, width, base64.b64encode(png).decode()))
     return section
 
 
-def _write_chart(chart: Chart, title: str, folder: Path, name: str) -> bytes:
+def _rendered(chart: Chart, title: str) -> tuple[bytes, bytes]:
     chart.figure.suptitle(title.replace(": ", ":\n", 1), size=8)
     chart.figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
     chart.figure.set_layout_engine("none")  # Solving the layout is most of the time; once will do.
     chart.figure.savefig(
         pdf := io.BytesIO(), format="pdf", dpi=_DPI, metadata={"CreationDate": None}
     )
-    write_atomically(folder / f"{name}.png", png)
-    write_atomically(folder / f"{name}.pdf", pdf)
-    return png.getvalue()
+    return png.getvalue(), pdf.getvalue()

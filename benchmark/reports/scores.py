@@ -1,5 +1,6 @@
 """One run's scores, in the shapes that reports use."""
 
+import math
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -8,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmark.csv_text import cell
+from benchmark.errors import BenchmarkError
+from benchmark.metrics import summarise
 from benchmark.runs.identity import DEFAULTS, by_this_code
-from benchmark.runs.results import PROVENANCE, Query, Results
-from benchmark.runs.tables import KS
-
-Key = tuple[str, str]  # split, direction
+from benchmark.runs.results import Query, Results
+from benchmark.runs.tables import KS, Key, SummaryRow, Tables
 
 
 class Scores(Results):
@@ -26,31 +26,59 @@ class Scores(Results):
 
     @property
     def age(self) -> tuple[bool, float]:
-        """Least for a run of this code, and then for the one written last."""
-        return not by_this_code(self.provenance), -(self.folder / PROVENANCE).stat().st_mtime
+        """Least for a run of this code, and then for the one that finished last."""
+        finished = self.provenance.finished_at
+        return not by_this_code(self.provenance), -finished.timestamp() if finished else 0
+
+    @cached_property
+    def tables(self) -> Tables:
+        return Tables.of(self)
 
     @cached_property
     def summary(self) -> dict[Key, dict[int, dict[str, float]]]:
         """By k and column; NaN where a value is undefined."""
         table: dict[Key, dict[int, dict[str, float]]] = {}
-        for row in self.rows("summary.csv"):
-            key, k = (row.pop("split"), row.pop("direction")), int(row.pop("k"))
-            table.setdefault(key, {})[k] = {name: float(v or "nan") for name, v in row.items()}
+        for row in self._imported_summary() if self.provenance.imported else self.tables.summary():
+            columns = row._asdict()
+            key = columns.pop("split"), columns.pop("direction")
+            k = columns.pop("k")
+            table.setdefault(key, {})[k] = columns
         return table
 
     @cached_property
     def recall(self) -> dict[Key, NDArray[np.float64]]:
         """[k, stage, task]"""
-        place, count = {cell(task): index for index, task in enumerate(self.tasks)}, len(self.tasks)
-        table = {key: np.full((len(KS), count, count), np.nan) for key in self.summary}
+        if not self.provenance.imported:
+            return self.tables.recall
+        shape = len(KS), len(self.tasks), len(self.tasks)
+        table: dict[Key, NDArray[np.float64]] = {}
         for row in self.rows("recall.csv"):
-            at = KS.index(int(row["k"])), int(row["stage"]), place[row["task"]]
-            table[row["split"], row["direction"]][at] = float(row["recall"])
+            recall = table.setdefault((row["split"], row["direction"]), np.full(shape, np.nan))
+            at = KS.index(int(row["k"])), int(row["stage"]), self.tasks.index(row["task"])
+            recall[at] = float(row["recall"])
         return table
+
+    def _imported_summary(self) -> list[SummaryRow]:
+        """An imported run has no outcomes, so its two tables can only be held to each other."""
+        derived = [
+            SummaryRow(*key, k, *summarise(recall[row]), math.nan, math.nan)
+            for key, recall in self.recall.items()
+            for row, k in enumerate(KS)
+        ]
+        stored = [float(row["average"] or "nan") for row in self.rows("summary.csv")]
+        averages = [row.average for row in derived]
+        if not stored or len(stored) != len(derived) or not np.allclose(stored, averages):
+            raise BenchmarkError(
+                f"{self.folder / 'recall.csv'} and its summary.csv disagree, so one is damaged. "
+                "Import the file again."
+            )
+        return derived
 
     @cached_property
     def seconds(self) -> float:
-        return sum(float(row["seconds"]) for row in self.rows("timing.csv"))
+        if not (self.folder / "timing.csv").exists():
+            return math.nan
+        return sum(float(row["seconds"]) for row in self.rows("timing.csv")) or math.nan
 
     def _by_name(self, key: Key) -> NDArray[np.intp]:
         return np.argsort(np.array(self.tasks)[self.task_of[key]], kind="stable")

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.errors import some
 from benchmark.metrics import summarise
-from benchmark.reports.comparisons import Comparison, Variant
+from benchmark.reports.comparisons import Comparison, Variant, shown_value
 from benchmark.reports.contrasts import Contrasts
-from benchmark.reports.scores import Key
 from benchmark.reports.table import Cell, Mean, Table
-from benchmark.runs.tables import KS, task_means
+from benchmark.runs.results import ONE_PHOTO
+from benchmark.runs.tables import KS, Key
 
 _SPREAD = "Mean ± standard deviation over n runs"
 _LEAST_SWEPT_VALUES = 3
@@ -44,6 +45,38 @@ def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
         ]
         yield _scores("ablations", "Variants of the methods", shown, key)
     yield _by_task(comparison, key)
+    yield from _settings(comparison)
+    yield from _omissions(comparison)
+
+
+def _settings(comparison: Comparison) -> Iterator[Table]:
+    """A row's label leaves out what is usual for its method, such as its rate. This does not."""
+    names = comparison.differing_settings()
+    if names:
+        rows: list[list[Cell]] = [
+            [variant.label, *(shown_value(n, variant.settings.get(n, "n/a")) for n in names)]
+            for variant in comparison.variants
+        ]
+        caption = "Every setting that differs between the rows. n/a: it has no effect there."
+        yield Table("settings", caption, dict.fromkeys(["Method", *names]), rows)
+
+
+def _omissions(comparison: Comparison) -> Iterator[Table]:
+    methods_by_note: dict[tuple[str, int], list[str]] = {}
+    for variant in comparison.variants:
+        about = variant.runs[0].provenance
+        notes = [(f"Left out: {what}", count) for what, count in about.left_out.items()]
+        notes += [(f"Cut to the model's length: {s} texts", n) for s, n in about.texts_cut.items()]
+        for note, count in notes:
+            if count:
+                methods_by_note.setdefault((note, count), []).append(variant.label)
+    rows: list[list[Cell]] = [
+        [note, count, "all" if len(labels) == len(comparison.variants) else "; ".join(labels)]
+        for (note, count), labels in methods_by_note.items()
+    ]
+    if rows:
+        columns = dict.fromkeys(["What", "Number", "Methods"])
+        yield Table("omissions", "What the runs left out of the data, or cut short.", columns, rows)
 
 
 def _scores(
@@ -66,7 +99,10 @@ def _scores(
         for row, variant in zip(rows, variants, strict=True):
             row.append(max(variant.runs[0].provenance.trained_parameters.values(), default=0))
             row.append(Mean(float(np.mean([run.seconds for run in variant.runs])) / 60, math.nan))
-    return Table(name, f"{about}. {_SPREAD}.", columns, rows, _privileged(variants))
+    caption = f"{about}. {_SPREAD}."
+    if single := {task for v in variants for task in v.runs[0].provenance.untrainable_tasks}:
+        caption += f" {ONE_PHOTO}: {some(sorted(single))}."
+    return Table(name, caption, columns, rows, _privileged(variants))
 
 
 def _value_of(variant: Variant, setting: str) -> str:
@@ -118,9 +154,7 @@ def query_tables(
     rows = []
     for variant in comparison.main:
         total = np.array([run.summary[key][1]["forgetting"] for run in variant.runs])
-        ideal = [
-            summarise(task_means(run, *key, "true_task_rank")[0]).forgetting for run in variant.runs
-        ]
+        ideal = [summarise(run.tables.true_task_recall[key][0]).forgetting for run in variant.runs]
         parts = (Mean.of(list(values)) for values in (total, ideal, total - ideal))
         rows.append([variant.label, *parts, score(variant, key, 1, "routing_cost")])
     caption = "Forgetting of R@1: what remains under true-task routing, and the rest."

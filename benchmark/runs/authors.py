@@ -13,7 +13,7 @@ from benchmark.errors import BenchmarkError
 from benchmark.metrics import summarise
 from benchmark.runs.folder import RunFolder
 from benchmark.runs.results import Provenance
-from benchmark.runs.tables import KS, RecallRow, SummaryRow
+from benchmark.runs.tables import KS
 from benchmark.storage import file_digest
 
 _Index = Annotated[int, Meta(ge=0, lt=len(SUPER_CATEGORIES))]
@@ -83,7 +83,7 @@ def _write(found: _Cells, suite: str, source: Path, path: Path) -> None:
     folder.stored()
     with folder.locked():
         folder.write_provenance(provenance)
-        folder.write_csv("recall.csv", RecallRow._fields, recall_rows)
-        folder.write_csv("summary.csv", SummaryRow._fields, summary_rows)
+        folder.write_csv("recall.csv", recall_rows)
+        folder.write_csv("summary.csv", summary_rows)
         provenance.stages_done = len(tasks)
         folder.write_provenance(provenance)

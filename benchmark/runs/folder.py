@@ -11,9 +11,9 @@ import yaml
 
 from benchmark.csv_text import csv_text
 from benchmark.errors import BenchmarkError, some
-from benchmark.runs import tables
 from benchmark.runs.identity import differences
-from benchmark.runs.results import CONFIG, PROVENANCE, Provenance, Results, read_provenance
+from benchmark.runs.results import COLUMNS, CONFIG, PROVENANCE, Provenance, Results, read_provenance
+from benchmark.runs.tables import Tables
 from benchmark.settings import MACHINE_SPECIFIC, Settings
 from benchmark.storage import PARTIAL, exclusively, write_atomically
 
@@ -56,19 +56,18 @@ class RunFolder:
             del plain[machine_specific]
         self.write(CONFIG, yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).encode())
 
-    def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        self.write(name, csv_text(header, rows).encode())
+    def write_csv(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.write(name, csv_text(list(COLUMNS[name]), rows).encode())
 
-    def write_tables(self, stages: int) -> Results:
-        results = Results(self.path, stages)
-        self.write_csv("recall.csv", tables.RecallRow._fields, tables.recall_rows(results))
-        self.write_csv("summary.csv", tables.SummaryRow._fields, tables.summary_rows(results))
-        self.write_csv("routing.csv", tables.RoutingRow._fields, tables.routing_rows(results))
-        return results
+    def write_tables(self, tables: Tables) -> None:
+        for name, text in tables.files().items():
+            self.write(name, text.encode())
 
     def restore_tables(self) -> None:
-        if not all(
-            (self.path / f"{name}.csv").exists() for name in ("recall", "summary", "routing")
-        ):
-            with self.locked():
-                self.write_tables(read_provenance(self.path).stages_done)
+        """Derive again those that are lost or cut short. One that the user changed is theirs."""
+        for name, text in Tables.of(Results(self.path)).files().items():
+            path, whole = self.path / name, text.encode()
+            present = path.read_bytes() if path.exists() else b""
+            if present != whole and whole.startswith(present):
+                with self.locked():
+                    self.write(name, whole)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from benchmark import catalog
 from benchmark.catalog import MODEL_LIBRARIES, PACKAGE
 from benchmark.method_source import short_name
 from benchmark.resolve import resolve
@@ -16,10 +17,17 @@ from benchmark.schema import flatten
 from benchmark.settings import Settings
 from benchmark.storage import digest, source_digest
 
+RESULTS_VERSION = 2
+"""Raised whenever a change of the code changes results under the same settings.
+
+It is part of a run's identity, so a grid keeps its runs across all other changes.
+"""
+
 # Places and names: what they hold is covered by digests and by the other settings.
 _PLACES = {"suite", "weights", "data", "cache", "out", "trained", "model.tokenizer"}
 # These only divide the same work differently, so a run that is short of memory can go on.
 _INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_size"}
+_PLAIN_SUITES = {"retrieval": "coco", "grounding": "refcoco"}  # They set nothing but their data.
 
 
 def _flat(settings: Settings) -> dict[str, Any]:
@@ -29,18 +37,34 @@ def _flat(settings: Settings) -> dict[str, Any]:
 
 
 # A run stored before a setting existed is taken to have had its default.
-DEFAULTS = _flat(Settings(method="", track="grounding", backbone=""))
+DEFAULTS = _flat(Settings(method="", track="grounding", backbone="")) | {"results_version": 1}
 
 
 def identify(settings: Settings, digests: Mapping[str, str]) -> dict[str, Any]:
-    return {f"digest.{name}": value for name, value in digests.items()} | _flat(settings)
+    named_digests = {f"digest.{name}": value for name, value in digests.items()}
+    return named_digests | _flat(settings) | {"results_version": RESULTS_VERSION}
 
 
 def customised(settings: Settings) -> list[str]:
     """The settings that are not what the method, backbone, suite and recipe would give."""
-    named = ("method", "backbone", "suite", "recipe", "precision", "seed", "order")
-    usual = _flat(resolve({name: getattr(settings, name) for name in named}))
+    usual = _usual(settings, settings.suite)
     return [name for name, value in _flat(settings).items() if value != usual[name]]
+
+
+def from_suite_file(settings: Settings) -> list[str]:
+    """The settings that a suite file of the user's own changes, other than what its data is."""
+    if settings.suite in catalog.entries("suite"):
+        return []
+    with_file = _usual(settings, settings.suite)
+    without = _usual(settings, _PLAIN_SUITES[settings.track])
+    changed = [name for name, value in with_file.items() if value != without[name]]
+    return [name for name in changed if not name.startswith("dataset.")]
+
+
+def _usual(settings: Settings, suite: str) -> dict[str, Any]:
+    named = ("method", "backbone", "recipe", "precision", "seed", "order")
+    flags = {name: getattr(settings, name) for name in named}
+    return _flat(resolve(flags | {"suite": suite}, shared=True))
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:

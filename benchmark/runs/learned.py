@@ -1,66 +1,42 @@
-"""A task's learned weights and routing keys, as one safetensors file."""
+"""A task's learned weights, the method's memory and the routing keys, as one safetensors file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import safetensors.torch
-import torch
+from torch import Tensor
 
 from benchmark.backbones.weights import reading
-from benchmark.memo import weights_of
-from benchmark.method import Expert, Method
-from benchmark.routing import Router
-from benchmark.settings import Modality
-from benchmark.storage import derived_seed, write_atomically
+from benchmark.errors import BenchmarkError
+from benchmark.memo import copies_of
+from benchmark.storage import write_atomically
+
+Sections = dict[str, dict[str, Tensor]]  # "expert", "memory" and "keys", each with its tensors
 
 
 def _path(folder: Path, stage: int) -> Path:
     return folder / "weights" / f"task-{stage:02}.safetensors"
 
 
-def save_task(
-    folder: Path, stage: int, expert: Expert | None, routers: Mapping[Modality, Router]
-) -> None:
-    tensors = {f"expert.{name}": tensor for name, tensor in weights_of(expert).items()}
-    tensors |= {f"keys.{modality}": router.keys[stage] for modality, router in routers.items()}
-    write_atomically(_path(folder, stage), safetensors.torch.save(tensors))
+def save_task(folder: Path, stage: int, sections: Mapping[str, Mapping[str, Tensor]]) -> None:
+    tensors = {
+        f"{section}.{name}": tensor
+        for section, named in sections.items()
+        for name, tensor in named.items()
+    }
+    write_atomically(_path(folder, stage), safetensors.torch.save(copies_of(tensors)))
 
 
-def load_task(
-    folder: Path,
-    stage: int,
-    expert: Expert | None,
-    routers: Mapping[Modality, Router] | None = None,
-) -> None:
-    """Fill and freeze the expert, and hand the task's keys to the routers."""
-    with reading(path := _path(folder, stage)):
-        stored = safetensors.torch.load(path.read_bytes())
-        for modality, router in (routers or {}).items():
-            router.keys.append(stored[f"keys.{modality}"])
-        if expert:
-            own = {
-                n.removeprefix("expert."): t for n, t in stored.items() if n.startswith("expert.")
-            }
-            expert.load_state_dict(own)
-            expert.eval().requires_grad_(False)
-
-
-def begin_seeded(method: Method, task: str, seed: int, device: torch.device) -> Expert | None:
-    torch.manual_seed(derived_seed(seed, task))
-    expert = method.begin_task(task)
-    return expert and expert.to(device)
-
-
-def restore(
-    folder: Path,
-    tasks: Sequence[str],
-    method: Method,
-    routers: Mapping[Modality, Router],
-    seed: int,
-    device: torch.device,
-) -> None:
-    """Take a new method and its routers through a run's finished tasks."""
-    for stage, task in enumerate(tasks):
-        expert = begin_seeded(method, task, seed, device)
-        if method.trains:
-            load_task(folder, stage, expert, routers)
+@contextmanager
+def stored_task(folder: Path, stage: int) -> Iterator[Sections]:
+    """A tensor that is missing or does not fit, within the block, is blamed on the file."""
+    path = _path(folder, stage)
+    if not path.exists():
+        raise BenchmarkError(f"{path} is missing from its run.")
+    with reading(path):
+        sections: Sections = {"expert": {}, "memory": {}, "keys": {}}
+        for name, tensor in safetensors.torch.load(path.read_bytes()).items():
+            section, _, own_name = name.partition(".")
+            sections[section][own_name] = tensor
+        yield sections

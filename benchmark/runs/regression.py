@@ -1,12 +1,16 @@
 """`check`: what moved between two runs. Losses and scores show breaks that recall is blind to."""
 
+import csv
+import io
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.runs.results import Results
+from benchmark.runs.results import COLUMNS, Results
+from benchmark.runs.tables import Tables
 
 
 class Tolerances(NamedTuple):
@@ -21,6 +25,31 @@ def moved(run: Results, baseline: Results, tolerances: Tolerances) -> Iterator[s
         if not side.provenance.finished:
             yield f"{side.folder} is not finished"
             return
+    changes = list(_changes(run, baseline, tolerances))
+    # Two runs whose tables are cut alike would agree in all that is left.
+    yield from changes or [*_stale_tables(run), *_stale_tables(baseline)]
+
+
+def _stale_tables(run: Results) -> Iterator[str]:
+    if run.provenance.imported:
+        return
+    for name, text in Tables.of(run).files().items():
+        derived = csv.DictReader(io.StringIO(text, newline=""))
+        for stored_row, derived_row in itertools.zip_longest(run.rows(name), derived):
+            if not (stored_row and derived_row and _agree(stored_row, derived_row, COLUMNS[name])):
+                yield f"{run.folder / name} does not follow from the run's outcomes"
+                break
+
+
+def _agree(stored: dict[str, str], derived: dict[str, str], columns: dict[str, type]) -> bool:
+    numbers = [
+        [float(row[name] or "nan") for name, kind in columns.items() if kind is not str]
+        for row in (stored, derived)
+    ]
+    return np.allclose(numbers[0], numbers[1], atol=1e-4, equal_nan=True)
+
+
+def _changes(run: Results, baseline: Results, tolerances: Tolerances) -> Iterator[str]:
     yield from _cells(run, baseline, "recall.csv", "recall", tolerances.recall)
     if not (run.provenance.imported or baseline.provenance.imported):
         yield from _cells(run, baseline, "routing.csv", "accuracy", tolerances.recall)
@@ -39,7 +68,7 @@ def _cells(
     now, before = (
         {
             ", ".join(f"{k} {v}" for k, v in row.items() if k not in (column, "queries")): float(
-                row[column]
+                row[column] or "nan"
             )
             for row in side.rows(file)
         }

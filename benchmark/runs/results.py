@@ -5,6 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,25 @@ FORMAT = 1
 PROVENANCE = "provenance.json"
 CONFIG = "config.yaml"
 QUERIES = "queries.jsonl"
+ONE_PHOTO = "Nothing can be learned from a task's single training photo"
+_SMALL_OUTCOMES = ("rank", "true_task_rank", "route")
+
+# The columns of each CSV file that is read back, with the type of their cells.
+COLUMNS: dict[str, dict[str, type]] = {
+    "recall.csv": {
+        "split": str, "direction": str, "stage": int, "task": str, "k": int, "recall": float,
+        "queries": float,
+    },
+    "summary.csv": {
+        "split": str, "direction": str, "k": int, "final": float, "average": float,
+        "forgetting": float, "pooled": float, "routing_cost": float,
+    },
+    "routing.csv": {
+        "split": str, "modality": str, "stage": int, "task": str, "accuracy": float, "queries": int,
+    },
+    "losses.csv": {"stage": int, "task": str, "epoch": int, "loss": str, "value": float},
+    "timing.csv": {"phase": str, "items": int, "seconds": float},
+}  # fmt: skip
 
 Outcomes = dict[str, NDArray[Any]]  # "split/direction/name" -> a row a query
 
@@ -41,6 +61,12 @@ class Provenance(msgspec.Struct, kw_only=True):
     texts_cut: dict[str, int] = {}
     identity: dict[str, Any]  # the settings and digests that make this run what it is
     customised: list[str] = []  # the settings that the user changed
+    from_suite_file: list[str] = []  # the settings that the user's own suite file changed
+    ignored: list[str] = []  # the settings that had no effect
+    untrainable_tasks: list[str] = []  # in retrieval, those of one photo, with nothing to contrast
+    unsaved_state: str | None = None  # a digest of the method's plain attributes, for resuming
+    weights_revision: str | None = None  # of the backbone's repository on the hub
+    finished_at: datetime | None = None
     environments: list[dict[str, Any]] = []  # more than one if it was resumed in another
 
     @property
@@ -91,12 +117,13 @@ def read_provenance(folder: Path) -> Provenance:
 
 
 class Results:
-    """The first `stages` stages of a run; by default, all that are done."""
+    """The stages of a run that are done."""
 
-    def __init__(self, folder: Path, stages: int | None = None) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.provenance = read_provenance(folder)
-        self.tasks = self.provenance.tasks[: stages or self.provenance.stages_done]
+        self.tasks = self.provenance.tasks[: self.provenance.stages_done]
+        self._outcomes: dict[int, Outcomes] = {}
 
     @cached_property
     def queries(self) -> dict[tuple[str, str], list[Query]]:
@@ -108,6 +135,12 @@ class Results:
         for query in listed:
             if query.task in reached:
                 grouped.setdefault((query.split, query.direction), []).append(query)
+        last = self.outcomes(len(self.tasks) - 1)
+        ranked = {name: len(ranks) for name, ranks in last.items() if name.endswith("/rank")}
+        if ranked != {"/".join([*key, "rank"]): len(group) for key, group in grouped.items()}:
+            raise BenchmarkError(
+                f"{path} is damaged: it does not list the queries that were ranked."
+            )
         return grouped
 
     @cached_property
@@ -119,14 +152,35 @@ class Results:
         }
 
     def rows(self, name: str) -> list[dict[str, str]]:
-        with (
-            _intact(path := self.folder / name),
-            path.open(encoding="utf-8-sig", newline="") as file,
-        ):
-            return list(csv.DictReader(file))
+        """A CSV file's rows, if it is as a run writes it."""
+        columns = COLUMNS[name]
+        with _intact(path := self.folder / name):
+            text = path.read_bytes().decode("utf-8-sig")
+            if not text.endswith(("\n", "\r")):
+                raise ValueError("it is cut short")
+            header, *lines = csv.reader(io.StringIO(text, newline=""))
+            if header[: len(columns)] != list(columns):
+                raise ValueError(f"its first line is not {','.join(columns)}. Was it saved anew?")
+            for number, cells in enumerate(lines, 2):
+                if len(cells) != len(header):
+                    raise ValueError(f"row {number} has {len(cells)} cells")
+                for cell, kind in zip(cells, columns.values(), strict=False):
+                    kind(cell or "nan")
+        return [dict(zip(header, cells, strict=True)) for cells in lines]
+
+    def outcomes(self, stage: int) -> Outcomes:
+        """All of a stage's outcomes but the boxes and their overlaps, which are large."""
+        if stage not in self._outcomes:
+            path = self.folder / outcomes_file(stage)
+            with _intact(path), np.load(path, allow_pickle=False) as stored:
+                names = [name for name in stored if name.rpartition("/")[2] in _SMALL_OUTCOMES]
+                self._outcomes[stage] = {name: stored[name] for name in names}
+        return self._outcomes[stage]
 
     def outcome(self, stage: int, split: str, direction: str, name: str) -> NDArray[Any] | None:
         """A row for each query of tasks 0..stage; None if there is none, or it was not routed."""
+        if name in _SMALL_OUTCOMES:
+            return self.outcomes(stage).get(f"{split}/{direction}/{name}")
         path = self.folder / outcomes_file(stage)
         with _intact(path), np.load(path, allow_pickle=False) as stored:
             values: NDArray[Any] | None = stored.get(f"{split}/{direction}/{name}")

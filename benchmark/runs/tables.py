@@ -1,25 +1,21 @@
 """Recall, summary and routing tables, derived from a run's per-query outcomes."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmark.csv_text import csv_lines, csv_text
+from benchmark.errors import BenchmarkError
 from benchmark.metrics import summarise
-from benchmark.runs.results import Results
+from benchmark.runs.results import COLUMNS, Outcomes, Results, outcomes_file
 
 KS = (1, 5, 10)
 
-
-class RecallRow(NamedTuple):
-    split: str
-    direction: str
-    stage: int
-    task: str
-    k: int
-    recall: float
-    queries: int
+Key = tuple[str, str]  # split, direction
+Percentages = NDArray[np.float64]
 
 
 class SummaryRow(NamedTuple):
@@ -33,64 +29,103 @@ class SummaryRow(NamedTuple):
     routing_cost: float
 
 
-class RoutingRow(NamedTuple):
-    split: str
-    modality: str
-    stage: int
-    task: str
-    accuracy: float
-    queries: int
+class Tables:
+    """Grows by a stage at a time, so that a run never reads its earlier stages again."""
 
+    def __init__(self, tasks: Sequence[str], task_of: Mapping[Key, NDArray[np.int64]]) -> None:
+        """`task_of` gives the stage of each query's task, in the order of the outcomes' rows."""
+        self.tasks = tasks
+        self.task_of = task_of
+        self.stages = 0
+        shape = len(KS), len(tasks), len(tasks)
+        # Both are [k, stage, task], and NaN before a task's stage or where it has no query.
+        self.recall = {key: np.full(shape, np.nan) for key in task_of}
+        self.true_task_recall = {key: np.full(shape, np.nan) for key in task_of}
+        self._last_ranks: dict[Key, NDArray[Any]] = {}
+        self._recall_lines: dict[Key, list[str]] = defaultdict(list)
+        self._routing_lines: dict[Key, list[str]] = defaultdict(list)
+        self._unwritten: list[tuple[Key, int, Percentages | None]] = []
 
-def task_means(results: Results, split: str, direction: str, name: str) -> NDArray[np.float64]:
-    """Percentages [k, stage, task] of ranks within K, or [0, stage, task] of right routes."""
-    task_of, count = results.task_of[split, direction], len(results.tasks)
-    means = np.full((1 if name == "route" else len(KS), count, count), np.nan)
-    for stage in range(count):
-        if (values := results.outcome(stage, split, direction, name)) is not None:
-            tasks = task_of[: len(values)]
-            sizes = np.bincount(tasks, minlength=count)
-            for row, hits in enumerate(
-                [values == tasks] if name == "route" else [values <= k for k in KS]
-            ):
-                totals = np.bincount(tasks, 100.0 * hits, count)
-                np.divide(totals, sizes, out=means[row, stage], where=sizes > 0)
-    return means
+    @classmethod
+    def of(cls, results: Results) -> "Tables":
+        tables = cls(results.tasks, results.task_of)
+        tables.add_stored(results)
+        return tables
 
+    def add_stored(self, results: Results) -> None:
+        for stage in range(len(results.tasks)):
+            try:
+                self.add_stage(results.outcomes(stage))
+            except (KeyError, ValueError) as error:
+                path = results.folder / outcomes_file(stage)
+                raise BenchmarkError(f"{path} is damaged: it does not fit the queries.") from error
 
-def _cells(
-    results: Results, key: tuple[str, str], name: str
-) -> Iterator[tuple[int, str, list[float], int]]:
-    means, sizes = task_means(results, *key, name), np.bincount(results.task_of[key])
-    for stage, task in np.argwhere(~np.isnan(means[0])).tolist():
-        yield stage, results.tasks[task], means[:, stage, task].tolist(), int(sizes[task])
+    def add_stage(self, outcomes: Outcomes) -> None:
+        stage = self.stages
+        self.stages += 1
+        for key, task_of in self.task_of.items():
+            true_tasks = task_of[task_of <= stage]
+            if not len(true_tasks):
+                continue
+            prefix = "/".join(key)
+            ranks = self._last_ranks[key] = outcomes[f"{prefix}/rank"]
+            true_task_ranks = outcomes[f"{prefix}/true_task_rank"]
+            for row, k in enumerate(KS):
+                self.recall[key][row, stage] = self._by_task(ranks <= k, true_tasks)
+                ideal = self._by_task(true_task_ranks <= k, true_tasks)
+                self.true_task_recall[key][row, stage] = ideal
+            routes = outcomes.get(f"{prefix}/route")
+            accuracy = None if routes is None else self._by_task(routes == true_tasks, true_tasks)
+            self._unwritten.append((key, stage, accuracy))
 
+    def _by_task(self, hits: NDArray[np.bool_], true_tasks: NDArray[np.int64]) -> Percentages:
+        sizes = np.bincount(true_tasks, minlength=len(self.tasks))
+        totals = np.bincount(true_tasks, 100.0 * hits, len(self.tasks))
+        means: Percentages = np.full(len(self.tasks), np.nan)
+        np.divide(totals, sizes, out=means, where=sizes > 0)
+        return means
 
-def recall_rows(results: Results) -> list[RecallRow]:
-    return [
-        RecallRow(*key, stage, task, k, recall, queries)
-        for key in results.queries
-        for stage, task, recalls, queries in _cells(results, key, "rank")
-        for k, recall in zip(KS, recalls, strict=True)
-    ]
+    def summary(self) -> list[SummaryRow]:
+        rows = []
+        done = slice(self.stages)
+        for key in filter(self._last_ranks.__contains__, self.task_of):
+            for row, k in enumerate(KS):
+                routed = summarise(self.recall[key][row, done, done])
+                ideal = summarise(self.true_task_recall[key][row, done, done])
+                pooled = 100 * float(np.mean(self._last_ranks[key] <= k))
+                rows.append(SummaryRow(*key, k, *routed, pooled, ideal.final - routed.final))
+        return rows
 
+    def files(self) -> dict[str, str]:
+        """The text of each CSV file, by its name."""
+        while self._unwritten:
+            self._write_lines(*self._unwritten.pop(0))
+        texts = {"summary.csv": csv_text(SummaryRow._fields, self.summary())}
+        for name, lines in (
+            ("recall.csv", self._recall_lines),
+            ("routing.csv", self._routing_lines),
+        ):
+            body = "".join(chunk for key in self.task_of for chunk in lines[key])
+            texts[name] = csv_text(list(COLUMNS[name]), []) + body
+        return texts
 
-def routing_rows(results: Results) -> list[RoutingRow]:
-    return [
-        RoutingRow(split, "text" if direction == "t2i" else "image", stage, task, accuracy, queries)
-        for split, direction in results.queries
-        for stage, task, (accuracy,), queries in _cells(results, (split, direction), "route")
-    ]
+    def _write_lines(self, key: Key, stage: int, accuracy: Percentages | None) -> None:
+        split, direction = key
+        modality = "text" if direction == "t2i" else "image"
+        sizes = np.bincount(self.task_of[key])[: stage + 1].tolist()
+        recalls = self.recall[key][:, stage].T.tolist()
+        recall_rows, routing_rows = [], []
+        for task, size in enumerate(sizes):
+            if not size:
+                continue
+            name = self.tasks[task]
+            for k, recall in zip(KS, recalls[task], strict=True):
+                recall_rows.append((split, direction, stage, name, k, recall, size))
+            if accuracy is not None:
+                routing_rows.append((split, modality, stage, name, float(accuracy[task]), size))
+        self._recall_lines[key].append(csv_lines(recall_rows))
+        self._routing_lines[key].append(csv_lines(routing_rows))
 
 
 def summary_rows(results: Results) -> list[SummaryRow]:
-    rows = []
-    for key in results.queries:
-        routed, ideal = (task_means(results, *key, name) for name in ("rank", "true_task_rank"))
-        ranks = results.outcome(len(results.tasks) - 1, *key, "rank")
-        assert ranks is not None
-        for index, k in enumerate(KS):
-            summary = summarise(routed[index])
-            cost = summarise(ideal[index]).final - summary.final
-            rows.append(SummaryRow(*key, k, *summary, 100 * float(np.mean(ranks <= k)), cost))
-    return rows
+    return Tables.of(results).summary()

@@ -10,6 +10,6 @@ dataset:
 epochs: 1
 batch_size: 4
 per_backbone:
-  siglip: {model: {image_size: 160}}
+  siglip: {model: {image_size: 64}}  # So coarse that recall has room to move.
 per_method:  # At its usual rate, Adam turns the rounding of another CPU into other scores.
   s_prompts: {train: {rate: 0.005}}

@@ -25,7 +25,7 @@ class Attempt:
         if not bars:
             progress.hide_bars()
         try:
-            # A grid is one job that resumes, so an upgrade does not cost it its finished runs.
+            # A grid is one job that resumes, so it keeps its runs unless RESULTS_VERSION rises.
             return Launch(settings, parent).run().folder
         except DivergenceError as error:
             return Failure("diverged", str(error))

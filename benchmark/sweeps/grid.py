@@ -6,10 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from benchmark.errors import BenchmarkError
-from benchmark.method_source import method_class, short_name
+from benchmark.method_source import short_name
 from benchmark.resolve import Layer, resolve
 from benchmark.schema import flatten
 from benchmark.settings import Settings
@@ -33,7 +31,10 @@ def read_sweep(path: Path, flags: Mapping[str, Any]) -> list[Job]:
     points = list(expand(grids if isinstance(grids, list) else [grids], str(path)))
     layers = [[layer._replace(content=common), layer._replace(content=point)] for point in points]
     return distinct(
-        [job(point, resolve(flags, *own)) for point, own in zip(points, layers, strict=True)]
+        [
+            job(point, resolve(flags, *own, shared=True))
+            for point, own in zip(points, layers, strict=True)
+        ]
     )
 
 
@@ -55,17 +56,17 @@ def read_axes(grid: Any, where: str, prefix: str = "") -> Iterator[tuple[str, li
         elif values == []:
             raise BenchmarkError(f"{where}: the grid gives {prefix}{name} no value.")
         else:
-            yield plain_key(prefix + name), values if isinstance(values, list) else [values]
+            yield prefix + name, values if isinstance(values, list) else [values]
 
 
 def job(point: Mapping[str, Any], settings: Settings) -> Job:
     if settings.out:
         raise BenchmarkError("A grid names its runs' folders itself. Use the command's --out.")
-    if not method_class(settings.method).trains:  # Its seed changes nothing.
-        settings = msgspec.structs.replace(settings, seed=0)
     # A flag may have overridden the grid's value, so the name is taken from the settings.
     values = flatten(settings) | {"method": short_name(settings.method)}
-    return Job(" ".join(f"--{name} {values[name]}" for name in point if name in values), settings)
+    by_plain_name = {plain_key(name): name for name in values}
+    names = [by_plain_name[plain_key(name)] for name in point if plain_key(name) in by_plain_name]
+    return Job(" ".join(f"--{name} {values[name]}" for name in names), settings)
 
 
 def distinct(jobs: Sequence[Job]) -> list[Job]:

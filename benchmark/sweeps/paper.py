@@ -1,7 +1,6 @@
 """The paper's grid, and what it needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from benchmark import catalog, yaml_files
@@ -25,7 +24,7 @@ def paper_jobs(
 ) -> list[Job]:
     plan = yaml_files.read(catalog.PAPER)
     suites = [*plan["suites"]["grounding"], *plan["suites"]["retrieval"]]
-    users = [*files, Layer(flags, "Command line", Path())]
+    users = [*files, Layer.of_flags(flags)]
     if last_named(users, "method")[0]:
         raise BenchmarkError("The paper's grid chooses its methods. For others, use `sweep`.")
     if last_named(users, "suite")[0]:
@@ -52,7 +51,7 @@ def paper_jobs(
         for point in expand(
             [{"suite": suite, **grid, "seed": repeats} for grid in grids], str(catalog.PAPER)
         ):
-            jobs.append(job(point, resolve(own | point, common, *files)))
+            jobs.append(job(point, resolve(own | point, common, *files, shared=True)))
     return distinct(jobs)
 
 

@@ -55,7 +55,7 @@ def parameters(assignments: Sequence[str]) -> dict[str, Any]:
         name, has_value, text = assignment.partition("=")
         key = plain_key(name)
         if key == "exclusive":  # A flag of sbatch, which may also name "user" or "mcs".
-            flag = schema.convert(key, text or "true", bool | str | None, "--slurm")
+            flag = schema.convert(key, text or "true", bool | str, "--slurm")
             given[key] = flag or None
         elif not has_value:
             raise BenchmarkError(f"--slurm takes words of the form KEY=VALUE, unlike {name!r}.")

@@ -11,7 +11,7 @@ from benchmark import progress, schema, yaml_files
 from benchmark.csv_text import csv_text
 from benchmark.errors import BenchmarkError
 from benchmark.method_source import method_class
-from benchmark.resolve import Layer, resolve
+from benchmark.resolve import Layer, resolve, resolve_data
 from benchmark.runs.results import Results
 from benchmark.runs.tables import summary_rows
 from benchmark.settings import MACHINE_SPECIFIC, Settings
@@ -44,22 +44,25 @@ class Tuning:
         self, flags: Mapping[str, Any], config: Path | None, listed: Sequence[str], trials: int
     ) -> None:
         """`listed` holds the NAME=VALUES words of --search."""
-        self.flags = {plain_key(name): value for name, value in flags.items()}
+        self.flags = flags
         self.files, from_config = _without_search(config)
-        self.base = resolve(self.flags, *self.files)
-        self.holdout = self.base.dataset.holdout or _HOLDOUT
+        self.holdout = resolve_data(self.flags, *self.files).dataset.holdout or _HOLDOUT
+        self.base = self.settings({})
         method = method_class(self.base.method)
         if not method.trains:
             raise BenchmarkError(f"{method.label} trains nothing, so there is nothing to tune.")
         # A flag fixes a setting that the method would search. The rate's flag is its centre.
-        from_method = {n: v for n, v in method.search.items() if n not in self.flags}
+        fixed = set(map(plain_key, flags))
+        from_method = {n: v for n, v in method.search.items() if plain_key(n) not in fixed}
         self.axes = self._axes(from_method | from_config | _read_listed(listed), trials)
         self.points = search.choose_points(self.axes, trials)
 
     def _axes(self, listed: Mapping[str, Sequence[Any]], trials: int) -> dict[str, Axis]:
         defaults = schema.flatten(self.base)
         axes = {}
-        for name, values in listed.items():
+        by_plain_name = {plain_key(name): name for name in defaults}
+        for typed_name, values in listed.items():
+            name = by_plain_name.get(plain_key(typed_name), typed_name)
             # Resolving gives each value its type, and refuses a wrong one or a misspelt name.
             typed = [schema.flatten(self.settings({name: value})).get(name) for value in values]
             if not name.startswith(_SEARCHABLE):
@@ -72,11 +75,11 @@ class Tuning:
         return axes
 
     def settings(self, point: Point) -> Settings:
-        return resolve(self.flags | point, *self.files)
+        """Of the trial at this point."""
+        return resolve({**self.flags, **point, "dataset.holdout": self.holdout}, *self.files)
 
     def jobs(self, points: Sequence[Point]) -> list[Job]:
-        held_out = {"dataset.holdout": self.holdout}
-        return [job(point, self.settings(point | held_out)) for point in points]
+        return [job(point, self.settings(point)) for point in points]
 
     def run(self, out: Path, slurm: Sequence[str] | None) -> Trial:
         """Run or resume the trials, write their table and the best one's settings."""
@@ -124,14 +127,14 @@ class Tuning:
 
     def _config_of(self, best: Trial, trials: int) -> str:
         """What the user chose and what the search did. All else follows from the names."""
-        chosen = schema.flatten(self.settings(best.point))
+        for_test = {**self.flags, **best.point, "dataset.holdout": None}
+        chosen = schema.flatten(resolve(for_test, *self.files, shared=True))
         names = {name: chosen[name] for name in ("method", "suite", "backbone", "recipe")}
         usual = schema.flatten(resolve(names))
-        left_out = {*MACHINE_SPECIFIC, "dataset.holdout"}
         changed = {
             name: value
             for name, value in chosen.items()
-            if name not in left_out and (name in best.point or value != usual[name])
+            if name not in MACHINE_SPECIFIC and (name in best.point or value != usual[name])
         }
         content = yaml.safe_dump(schema.nest(names | changed), sort_keys=False, allow_unicode=True)
         return (
@@ -157,7 +160,7 @@ def _read_listed(words: Sequence[str]) -> dict[str, list[Any]]:
         values = yaml_files.parse(text if text.startswith("[") else f"[{text}]", "--search")
         if not values:
             raise BenchmarkError(f"--search takes NAME=VALUE,VALUE,..., unlike {word!r}.")
-        listed[plain_key(name)] = values
+        listed[name] = values
     return listed
 
 

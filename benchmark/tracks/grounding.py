@@ -44,10 +44,11 @@ class Grounding(Track):
     ) -> GroundingBatch:
         rng = random.Random(seed)
         mirrored = [self.settings.train.mirror and rng.random() < 0.5 for _ in examples]
-        images = [example.picture.open(self.backbone.image_size) for example in examples]
-        images = [
-            ImageOps.mirror(i) if flip else i for i, flip in zip(images, mirrored, strict=True)
-        ]
+        opened = (example.picture.open(self.backbone.image_size) for example in examples)
+        images = (
+            ImageOps.mirror(image) if flip else image
+            for image, flip in zip(opened, mirrored, strict=True)
+        )
         tokens = self.backbone.tokens([example.text for example in examples], expert)
         targets = self.backbone.targets(*_boxes_and_sizes(examples), torch.tensor(mirrored))
         pairs = Pairs(self.backbone.pixels(images), tokens, None, features.get("image"))
@@ -82,7 +83,7 @@ class Grounding(Track):
         def prepare(rows: Sequence[int]) -> Pairs:
             pictures = {inputs[row][0].digest: inputs[row][0] for row in rows}
             place = {digest: index for index, digest in enumerate(pictures)}
-            pixels = backbone.pixels([picture.open() for picture in pictures.values()])
+            pixels = backbone.pixels(picture.open() for picture in pictures.values())
             tokens = backbone.tokens([inputs[row][1] for row in rows], expert)
             pairing = torch.tensor([place[inputs[row][0].digest] for row in rows])
             own = None if features is None else features[list(rows)]

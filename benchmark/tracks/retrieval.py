@@ -42,7 +42,7 @@ class Retrieval(Track):
         self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
     ) -> RetrievalBatch:
         rng = random.Random(seed)
-        pixels = self.backbone.pixels([self._augment(e.picture, rng) for e in examples])
+        pixels = self.backbone.pixels(self._augment(e.picture, rng) for e in examples)
         tokens = self.backbone.tokens([example.text for example in examples], expert)
         image_of = _numbers(example.picture.digest for example in examples)
         ignored = (image_of[:, None] == image_of) & self.settings.train.mask_same_image
@@ -77,7 +77,13 @@ class Retrieval(Track):
         def encode(modality: Modality, part: tuple[Any, Tensor | None]) -> Tensor:
             return backbone.encode(modality, part[0], expert, part[1])
 
-        with torch.set_grad_enabled(count <= most):
+        # If the parts are redone, an expert's dropout must draw the same masks again.
+        device = backbone.runtime.device
+        gpus = [device] if backbone.runtime.on_gpu else []
+        with (
+            torch.set_grad_enabled(count <= most),
+            torch.random.fork_rng(gpus, enabled=count > most),
+        ):
             embedded = {m: torch.cat([encode(m, p) for p in parts[m]]) for m in parts}
         images, texts = (embeddings.requires_grad_() for embeddings in embedded.values())
         backward(

@@ -1,5 +1,6 @@
 """What every method must do. Each check returns its fault and how to mend it, or None."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -12,15 +13,24 @@ from torch import Tensor
 from benchmark import progress
 from benchmark.errors import BenchmarkError, some
 from benchmark.launch import Launch
+from benchmark.memo import Memo
 from benchmark.method import Expert
 from benchmark.method_source import described
 from benchmark.resolve import resolve
 from benchmark.runner import Runner
-from benchmark.runs.learned import restore
+from benchmark.runs.resume import ResumeState
+from benchmark.timing import Timing
 from benchmark.verification.miniatures import MINIATURES
 
 _LAYERS = 12  # as in every default backbone
-_SMALL = {"device": "cpu", "precision": "fp32", "model.image_size": None, "dataset.test_cap": 4}
+_SMALL = {
+    "device": "cpu",
+    "precision": "fp32",
+    "model.image_size": None,
+    "dataset.test_cap": 4,
+    "dataset.train_cap": 8,
+    "epochs": 2,
+}
 _ROUNDING = 1e-3
 
 
@@ -37,7 +47,7 @@ class _Trial:
         self.flags, self.folder = {**flags, "cache": str(folder / "cache")}, folder
 
     def _launch(self, name: str) -> Launch:
-        return Launch(resolve(self.flags | {"out": str(self.folder / name)}))
+        return Launch(resolve(self.flags | {"out": str(self.folder / name)}, shared=True))
 
     def _run(self, name: str) -> Runner:
         (launch := self._launch(name)).run()
@@ -60,12 +70,16 @@ class _Trial:
 
     def gradients(self) -> str | None:
         runner = self._launch("new").runner
-        if not (expert := [runner.begin(task) for task in runner.dataset.tasks][-1]):
+        first, second = runner.dataset.tasks
+        runner.learner.freeze(runner.learner.begin(first))
+        expert = runner.learner.begin(second)
+        if not (expert and runner.method.trains):
             return None
         trainer = runner.trainer(0 if runner.settings.train.all_tasks else 1, expert)
         trainer.run_epoch(0, lambda _: None)  # A factor that starts at zero hides its partner's.
         trainer.gradients(trainer.batch(range(4), 0))
-        if idle := [n for n, p in expert.named_parameters() if p.grad is None or not p.grad.any()]:
+        trained = {name: p for name, p in expert.named_parameters() if p.requires_grad}
+        if idle := [name for name, p in trained.items() if p.grad is None or not p.grad.any()]:
             return (
                 f"No loss reaches {some(idle, 3)}. Look for an unused parameter, `.detach()`, "
                 "`.data`, or a tensor that is computed once in `__init__`."
@@ -73,9 +87,12 @@ class _Trial:
         return None
 
     def reloads(self) -> str | None:
-        trained, method = self.trained, self._launch("new").runner.method
-        seed = trained.settings.seed + 1  # The same seed would draw an unsaved tensor again.
-        restore(trained.folder.path, trained.dataset.tasks, method, {}, seed, trained.device)
+        trained = self.trained
+        learner = trained.learner.afresh()
+        if trained.method.trains:
+            learner.seed += 1  # The same seed would draw an unsaved tensor again.
+        learner.restore(trained.folder.path, trained.dataset.tasks)
+        method = learner.method
         for task in trained.dataset.tasks:
             before, after = (self._outputs(m.expert(task), 8) for m in (trained.method, method))
             if not _agree(before, after):
@@ -94,15 +111,50 @@ class _Trial:
             )
         return None
 
+    @cached_property
+    def is_repeatable(self) -> bool:
+        return _learned(self.trained) == _learned(self._run("second"))
+
     def repeats(self) -> str | None:
-        first, second = (
-            [path.read_bytes() for path in sorted(runner.folder.path.glob("weights/*"))]
-            for runner in (self.trained, self._run("second"))
-        )
-        if first != second:
+        if not self.is_repeatable:
             return (
                 "Two runs of one seed learned different weights. Draw random numbers from torch, "
                 "which the runner seeds, and keep no state outside the method's instance."
+            )
+        return None
+
+    def resumes(self) -> str | None:
+        if not self.is_repeatable:  # Then no comparison says anything about resuming.
+            return None
+        # The run is stopped each time that it has saved its state: after every epoch and task.
+        while True:
+            launch = self._launch("resumed")
+            runner = launch.runner
+            runner.saved = _StoppingState(launch.folder.path)
+            runner.unsaved_state = str  # type: ignore[method-assign]  # No starting over, then.
+            with contextlib.suppress(_Stopped):
+                launch.run()
+                break
+        if _learned(runner) != _learned(self.trained):
+            return (
+                "A run that was stopped and resumed learned other weights. Keep what outlives a "
+                "step or a task in `self.memory`, or in an expert's buffers."
+            )
+        return None
+
+    def remembered(self) -> str | None:
+        if self.batch_free():  # Then fresh outputs differ for that reason alone.
+            return None
+        runner = self.trained
+        (evaluator,) = runner.evaluators
+        experts = [runner.method.expert(task) for task in runner.dataset.tasks]
+        fresh = evaluator.evaluate(experts, runner.routers, Memo({}), Timing())
+        again = evaluator.evaluate(experts, runner.routers, runner.memo, Timing())
+        scores = [name for name in fresh if name.endswith("/score")]
+        if not _agree([fresh[name] for name in scores], [again[name] for name in scores]):
+            return (
+                "An expert's answers changed while its weights and attributes did not. Look for a "
+                "global, a class attribute or a closure that it reads, and make that a buffer."
             )
         return None
 
@@ -114,6 +166,25 @@ class _Trial:
             torch.cat([evaluator.compute(modality, expert, rows.tolist()) for rows in batches])
             for modality in evaluator.queries
         ]
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _StoppingState(ResumeState):
+    def save(self, name: str, state: Any) -> None:
+        super().save(name, state)
+        if name.startswith("during"):
+            raise _Stopped
+
+    def drop(self, name: str) -> None:
+        """It is called once a task is recorded as done."""
+        raise _Stopped
+
+
+def _learned(runner: Runner) -> list[bytes]:
+    return [path.read_bytes() for path in sorted(runner.folder.path.glob("weights/*"))]
 
 
 def _agree(first: list[Tensor], second: list[Tensor]) -> bool:
@@ -130,19 +201,21 @@ _PROMISES: dict[str, Callable[[_Trial], str | None]] = {
     "save and load agree": _Trial.reloads,
     "results do not depend on the batch": _Trial.batch_free,
     "a seed repeats": _Trial.repeats,
+    "a resumed run equals an uninterrupted one": _Trial.resumes,
+    "remembered outputs equal fresh ones": _Trial.remembered,
 }
 
 
 def findings(flags: Mapping[str, Any]) -> Iterator[Finding]:
     """`flags` name the method and any of its settings."""
-    resolve(flags)  # A mistyped setting is the user's mistake, not the method's fault.
+    resolve(flags, shared=True)  # A mistyped setting is the user's mistake, not the method's fault.
     for track, (suite, save) in MINIATURES.items():
         with tempfile.TemporaryDirectory() as folder:
             weights = str(save(Path(folder), _LAYERS))
             trial = _Trial({**flags, **_SMALL, "suite": suite, "weights": weights}, Path(folder))
             for promise, check in _PROMISES.items():
                 try:
-                    with progress.quiet():
+                    with progress.without_notes():
                         fault = check(trial)
                 except Exception as error:
                     fault = str(error) if isinstance(error, BenchmarkError) else described(error)

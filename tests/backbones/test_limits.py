@@ -8,15 +8,18 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
+from benchmark import catalog, cpu_kernels
 from benchmark.backbones import weights
 from benchmark.backbones.glip.checkpoint import load_modules
 from benchmark.data.examples import Text
 from benchmark.errors import BenchmarkError
-from benchmark.runs.results import read_provenance
+from benchmark.resolve import resolve
+from benchmark.runs.results import Results, read_provenance
 from tests.support import formats, parts
-from tests.support.commands import refusal, run
+from tests.support.commands import refusal, results_of, run
 
 
 @pytest.mark.parametrize("method", ["zero_shot", "lpi_m", "maple"])
@@ -82,7 +85,7 @@ def test_another_models_weights_are_refused(small):
 
 
 def test_a_missing_or_misshapen_glip_tensor_is_named(glip_weights, monkeypatch):
-    tensors = weights.read_tensors(glip_weights(), "model")
+    tensors = weights.read_tensors(glip_weights())
     monkeypatch.setattr("benchmark.backbones.glip.checkpoint.read_tensors", lambda *_: tensors)
     name = "rpn.head.dyhead_tower.3.DyConv.1.conv.weight"
     tensors[name] = tensors[name].flatten(1)
@@ -115,29 +118,115 @@ class _Payload:
         },
     ],
 )
-@pytest.mark.parametrize("prefix", ["", "module."])
+@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.", "module._orig_mod."])
 def test_a_checkpoint_gives_its_tensors_and_runs_nothing(wrap, prefix):
     torch.save(wrap({f"{prefix}a": torch.ones(2)}), "weights.pth")
-    assert {
-        n: t.tolist() for n, t in weights.read_tensors(Path("weights.pth"), "model").items()
-    } == {"a": [1, 1]}
+    assert {n: t.tolist() for n, t in weights.read_tensors(Path("weights.pth")).items()} == {
+        "a": [1, 1]
+    }
     assert not Path("ran").exists()
 
 
 def test_an_old_style_pickle_with_code_is_refused():
     torch.save({"model": _Payload()}, "weights.pth", _use_new_zipfile_serialization=False)
     with pytest.raises(BenchmarkError, match="could run code"):
-        weights.read_tensors(Path("weights.pth"), "model")
+        weights.read_tensors(Path("weights.pth"))
     assert not Path("ran").exists()
 
 
 def test_without_a_network_only_weights_fetched_beforehand_serve(monkeypatch):
     fetched = weights.hub_files("google-bert/bert-base-uncased", ["vocab.txt"])
 
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
     assert weights.hub_files("google-bert/bert-base-uncased", ["vocab.txt"]) == fetched
     with pytest.raises(BenchmarkError, match=r"huggingface\.co/nobody/nothing .* --weights"):
         weights.hub_files("nobody/nothing", ["model.safetensors"])
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", "https://mirror.example")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(BenchmarkError, match=r"mirror\.example/nobody/nothing .HF_HUB_OFFLINE"):
+        weights.hub_files("nobody/nothing", ["model.safetensors"])
+
+
+def test_every_default_model_that_we_know_comes_from_a_pinned_revision():
+    for name in ("owlvit", "siglip", "clip"):
+        settings = resolve(
+            {
+                "method": "zero_shot",
+                "backbone": name,
+                "suite": "tiny" if name == "owlvit" else "coco",
+            }
+        )
+        revisions = {
+            weights.hub_revision(path) for path in catalog.backbone_class(name).locate(settings)
+        }
+        assert len(revisions & set(weights.REVISIONS.values())) == len(revisions) == 1
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "text_model.encoder.layers.0.self_attn.q_proj.lora_A",
+        "vision_model.encoder.layers.3.mlp.fc1.weight",
+    ],
+)
+def test_a_tensor_that_the_model_would_drop_is_refused(small, extra):
+    path = Path(shutil.copytree(small("siglip")["weights"], "copy"), "model.safetensors")
+    harmless = {"text_model.embeddings.position_ids": torch.arange(64)}
+    save_file(load_file(path) | harmless | {extra: torch.ones(2)}, path)
+    assert f"no place for: {extra}. " in refusal("run", **small("siglip", weights="copy"))
+
+
+def test_an_adapter_beside_the_weights_is_refused(small):
+    Path(shutil.copytree(small("siglip")["weights"], "copy"), "adapter_config.json").write_text(
+        "{}"
+    )
+    assert "holds an adapter" in refusal("run", **small("siglip", weights="copy"))
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "rename"),
+    [
+        ("state_dict", lambda name: f"module._orig_mod.{name}"),
+        ("model_state_dict", lambda name: name.replace("encoder.", "encoder._orig_mod.")),
+        ("state_dict", lambda name: f"net.{name}"),
+    ],
+)
+def test_a_checkpoint_from_training_gives_the_same_model(small, wrapper, rename):
+    folder = Path(shutil.copytree(small("siglip")["weights"], "copy"))
+    tensors = {rename(name): t for name, t in load_file(folder / "model.safetensors").items()}
+    torch.save({"epoch": 3, wrapper: tensors}, folder / "epoch_3.pt")
+    plain = run(small("siglip", "zero_shot"), "plain")
+    wrapped = run(small("siglip", "zero_shot", weights=folder / "epoch_3.pt"))
+    assert results_of(wrapped) == results_of(plain)
+
+
+@pytest.mark.parametrize("name", ["owlvit", "siglip"])
+def test_what_save_pretrained_writes_gives_the_same_model(small, name):
+    source = small(name)["weights"]
+    images_class, processor_class, model_class = {
+        "owlvit": ("OwlViTImageProcessor", "OwlViTProcessor", "OwlViTForObjectDetection"),
+        "siglip": ("SiglipImageProcessor", "SiglipProcessor", "SiglipModel"),
+    }[name]
+    getattr(transformers, model_class).from_pretrained(source).save_pretrained("saved")
+    getattr(transformers, processor_class)(
+        getattr(transformers, images_class).from_pretrained(source),
+        transformers.AutoTokenizer.from_pretrained(source),
+    ).save_pretrained("saved")
+    saved = run(small(name, "zero_shot", weights="saved"))
+    assert results_of(saved) == results_of(run(small(name, "zero_shot"), "plain"))
+
+
+def test_without_the_private_operators_the_plain_kernels_serve(small, monkeypatch):
+    def dropped(*_):
+        raise AttributeError
+
+    expected = Results(run(small("siglip", cache="cache"), "packed")).outcome(
+        1, "test", "t2i", "score"
+    )
+    monkeypatch.setattr(cpu_kernels, "_pack", dropped)
+    monkeypatch.setattr(cpu_kernels, "packing_works", cpu_kernels.packing_works.__wrapped__)
+    scores = Results(run(small("siglip", cache="other"))).outcome(1, "test", "t2i", "score")
+    assert scores == pytest.approx(expected, abs=1e-3)

@@ -10,6 +10,7 @@ import tarfile
 import time
 import zipfile
 from email.utils import formatdate
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -189,7 +190,10 @@ def test_ctrl_c_does_not_wait_for_a_stalled_server(site):
     stalled = f"/{formats.ITEMS[0].path()}"
     site.mishaps[stalled] = ["stall"]
     words = ["data", "fetch", *arguments(site.flags | {"suite": "refcoco", "cache": "cache"})]
-    with subprocess.Popen([sys.executable, "-m", "benchmark", *words]) as process:
+    command = [sys.executable, "-m", "benchmark", *words]
+    # A shell starts background jobs with SIGINT ignored, and a child would inherit that.
+    hears_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, preexec_fn=hears_ctrl_c) as process:
         while site.mishaps[stalled] and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmark.data.readers import unc
 from benchmark.data.readers.instances import PhotoTasks
+from benchmark.data.readers.search import Search
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 
@@ -159,3 +161,60 @@ def test_real_tasks_agree_with_pycocotools_and_the_manifest(samples):
 def test_real_excerpts_are_read(samples, tmp_path, suite, source, target, expected):
     (tmp_path / target).symlink_to(samples / "formats" / source)
     assert expected in call("data", "inspect", "--csv", suite=suite, data=tmp_path)[1]
+
+
+@pytest.mark.parametrize("names_restart", [False, True])
+def test_ids_that_restart_in_each_split_are_no_leak(root, names_restart):
+    for seed, (split, category) in enumerate([("train", 1), ("val", 1)]):
+        images = [
+            {
+                "id": n,
+                "file_name": f"{'' if names_restart else split}{n}.jpg",
+                "width": 80,
+                "height": 60,
+            }
+            for n in (0, 1)
+        ]
+        boxes = [
+            {"id": n, "image_id": n, "category_id": (n + seed) % 2 + category, "bbox": [1] * 4}
+            for n in (0, 1)
+        ]
+        categories = [{"id": 1, "supercategory": "round"}, {"id": 2, "supercategory": "flat"}]
+        captions = [{"image_id": n, "caption": "a"} for n in (0, 0, 1)]
+        formats.save_json(
+            root / f"captions_{split}2017.json", {"images": images, "annotations": captions}
+        )
+        formats.save_json(
+            root / f"instances_{split}2017.json",
+            {"images": images, "annotations": boxes, "categories": categories},
+        )
+        (root / f"{split}2017").mkdir()
+        for image in images:
+            formats.photo(2 * seed + image["id"]).save(root / f"{split}2017" / image["file_name"])
+    status, out, _ = call("data", "inspect", "--csv", suite="coco", data=root)
+    assert (status, out.split()[1:]) == (
+        0,
+        ["train,flat,1,1", "train,round,1,2", "val,flat,1,2", "val,round,1,1"],
+    )
+
+
+def test_one_id_for_two_photos_of_a_split_is_refused(root):
+    path = formats.coco(root) / "annotations/captions_val2014.json"
+    edit(path, lambda content: content["images"][1].update(id=content["images"][0]["id"]))
+    assert "to two photos" in refusal("data", "inspect", suite="coco", data=root)
+
+
+def test_an_empty_super_category_is_named(root):
+    path = formats.coco(root) / "annotations/instances_val2014.json"
+    edit(path, lambda content: content["categories"][0].update(supercategory=" "))
+    assert "empty `supercategory`" in refusal("data", "inspect", suite="coco", data=root)
+
+
+def test_a_python_2_pickle_keeps_its_accents(root):
+    path = formats.unc(root) / "refcoco/refs(unc).p"
+    references = pickle.loads(path.read_bytes())[:1]
+    references[0]["sentences"] = [{"sent": "café"}]
+    # Python 2 writes a `str` as bytes, under another opcode.
+    path.write_bytes(pickle.dumps(references, 2).replace(b"X\5\0\0\0caf", b"U\5caf"))
+    assert b"U\5caf" in path.read_bytes()
+    assert [r.words for r in unc.find(Search(root), "refcoco").read().records] == ["café"]

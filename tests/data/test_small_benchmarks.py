@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from benchmark.data import manifest
-from benchmark.data.dataset import load_dataset
 from benchmark.data.fetching import publishers
+from benchmark.data.loading import load_dataset
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.resolve import resolve_data
 from benchmark.storage import Cache

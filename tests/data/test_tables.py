@@ -1,14 +1,21 @@
 """A user's own table, as people really save it."""
 
 import csv
+import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from benchmark.data import annotations, checks
-from benchmark.data.dataset import load_dataset
-from benchmark.data.readers import table
+from benchmark.data import checks
+from benchmark.data.annotations import Record
+from benchmark.data.loading import load_dataset
+from benchmark.data.readers import cells, table
+from benchmark.data.readers.rows import MOST_TABLE_BYTES
+from benchmark.data.task_names import task_name_faults
+from benchmark.errors import BenchmarkError
 from benchmark.resolve import resolve_data
 from benchmark.storage import Cache
 from tests.support import formats
@@ -41,6 +48,16 @@ SAVED = {
     "exponents": {"rows": changed(5, lambda _: "4000e-3")},
     "blank rows": {"rows": [[], [""] * 8, *table_rows(), [], []]},
     "a title": {"header": ["My data"], "rows": [[], HEADER, *table_rows()]},
+    "other tools' names": {"header": ["file_name", "Caption", "task", "split", "x", "y", "w", "h"]},
+    "other names of splits": {"rows": changed(3, {"train": "training", "val": "dev"}.get)},
+    "a quoted heading": {
+        "header": ["notes, if any", *HEADER],
+        "rows": [["", *row] for row in table_rows()],
+    },
+    "corners": {
+        "header": [*HEADER[:4], "xmin", "ymin", "xmax", "ymax"],
+        "rows": [[*r[:6], r[4] + r[6], r[5] + r[7]] for r in table_rows()],
+    },
     "an index column": {
         "header": ["", *HEADER],
         "rows": [[n, *r] for n, r in enumerate(table_rows())],
@@ -63,7 +80,7 @@ def test_it_reads_like_the_clean_table(root, variant):
     [
         ({"encoding": "cp1252"}, "not UTF-8"),
         ({"encoding": "utf-16"}, "not UTF-8"),
-        ({"header": ["image", "caption", *HEADER[2:]]}, "these columns: text"),
+        ({"header": ["image", "label", *HEADER[2:]]}, "these columns: text"),
         ({"header": [*HEADER[:7], "x"]}, "more than one column named 'x'"),
         ({"header": [*HEADER[:6], "x2", "y2"]}, "x, y, width and height"),
         (
@@ -73,6 +90,12 @@ def test_it_reads_like_the_clean_table(root, variant):
         ({"rows": changed(4, lambda _: "1,234", 0)}, "could be 1234 or 1.234"),
         ({"rows": [[*table_rows()[0][:4], "1.300", 0, "9,5", 9]]}, "could be 1300 or 1.300"),
         ({"rows": changed(4, lambda _: "left", 0)}, "line 2: the box has 'left'"),
+        ({"header": ["filepath", "filename", *HEADER[1:]]}, "could each be the image"),
+        ({"header": [*HEADER, "w", "h"], "rows": [[*table_rows()[0], 5, 5]]}, "width and w"),
+        (
+            {"rows": changed(1, lambda _: "[{'raw': 'a dog'}]", 0)},
+            "line 2: the text looks like a list",
+        ),
         ({"rows": changed(2, lambda _: "", 0)}, "the task is empty"),
         ({"rows": [[*table_rows()[0], "shifted"]]}, "more cells than columns"),
         ({"rows": changed(1, lambda _: "a" * 200_000, 0)}, "larger than field limit"),
@@ -126,26 +149,144 @@ def test_in_retrieval_a_photo_has_one_task(root):
 
 def test_a_file_over_the_limit_is_refused_unread(root):
     with (root / "huge.csv").open("wb") as file:
-        file.truncate(annotations.MOST_FILE_BYTES + 1)
+        file.truncate(MOST_TABLE_BYTES + 1)
     assert "over the limit" in refusal(
         "data", "inspect", suite=own_suite("retrieval"), data=root / "huge.csv"
     )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1),
-    st.sampled_from(",;\t"),
+def test_more_texts_than_the_limit_are_refused(root, monkeypatch):
+    monkeypatch.setattr(table, "MOST_RECORDS", 3)
+    with pytest.raises(BenchmarkError, match="line 5: over the limit of 3 texts"):
+        load(formats.table(root))
+
+
+_AWKWARD = st.lists(st.sampled_from([*",;|\t\"'\n\r \\a", "test", "é", "\u2028"]), max_size=12).map(
+    "".join
 )
-def test_any_text_survives_the_table(tmp_path, text, delimiter):
-    path = formats.table(
-        tmp_path,
-        [["a.jpg", text, "t", "val"]],
-        HEADER[:4],
-        delimiter=delimiter,
-        lineterminator="\r\n",
+_CELLS = _AWKWARD | st.text(st.characters(codec="utf-8", exclude_characters="[({"))
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@given(
+    st.lists(st.tuples(_CELLS, _CELLS, _CELLS), min_size=1, max_size=4),
+    st.permutations(["image", "text", "task", "split", "notes"]),
+    st.sampled_from([*",;\t|", "json"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["\r\n", "\n"]),
+)
+def test_any_written_table_reads_back_equal_or_is_refused_by_line(
+    tmp_path, cells, columns, delimiter, quoting, ending
+):
+    written = [
+        {"image": f"{n}.jpg", "text": text, "task": task, "split": "test", "notes": notes}
+        for n, (text, task, notes) in enumerate(cells)
+    ]
+    path = tmp_path / ("table.jsonl" if delimiter == "json" else "table.csv")
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if delimiter == "json":
+            file.writelines(json.dumps(row, ensure_ascii=bool(quoting)) + ending for row in written)
+        else:
+            writer = csv.DictWriter(
+                file, columns, delimiter=delimiter, quoting=quoting, lineterminator=ending
+            )
+            writer.writeheader()
+            writer.writerows(written)
+    try:
+        found = [(r.photo, r.words, r.task) for r in table.layout(path, False).read().records]
+    except BenchmarkError as error:
+        found = str(error)
+    if isinstance(found, str):
+        assert re.search(r"line \d+: ", found)
+        # Only what is truly unclear may be refused.
+        assert any(
+            not task.strip() or {"\r", "\n"} & set(text + task + notes)
+            for text, task, notes in cells
+        )
+    else:
+        assert found == [
+            (row["image"], row["text"].strip(), row["task"].strip()) for row in written
+        ]
+
+
+@given(
+    st.lists(_CELLS, min_size=2, max_size=4),
+    st.sampled_from([json.dumps, repr, list, "numpy", "tuple"]),
+)
+def test_a_list_in_a_cell_is_its_texts(texts, write):
+    written = {"numpy": f"[{' '.join(map(repr, texts))}]", "tuple": repr(tuple(texts))}
+    assert cells.texts(written.get(write) or write(texts)) == [text.strip() for text in texts]
+
+
+@pytest.mark.parametrize("text", ["[sic] a dog", '("Hello")', "a [red] car", "[1] and [2]"])
+def test_brackets_in_prose_are_no_list(text):
+    assert cells.texts(text) == [text]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_stray_quote_does_not_swallow_rows(tmp_path, delimiter):
+    lines = [
+        "image,text,task,split",
+        '0.png,"Sunrise,a,test',
+        "1.png,b,a,test",
+        '2.png,side 3",a,test',
+    ]
+    (tmp_path / "a.tsv").write_text("\n".join(lines).replace(",", delimiter))
+    with pytest.raises(BenchmarkError, match="line 2: a quote opens here and takes in 2 more"):
+        table.layout(tmp_path / "a.tsv", False).read()
+
+
+@pytest.mark.parametrize(
+    ("columns", "box", "stated", "asked"),
+    [
+        ("x,y,width,height", "25,20,25,40", {"box_units": "percent"}, "box_units"),
+        ("x,y,w,h", ".25,.2,.25,.4", {"box_units": "fractions", "box_form": "xywh"}, "box_units"),
+        (
+            "x,y,w,h",
+            ".375,.4,.25,.4",
+            {"box_units": "fractions", "box_form": "centre"},
+            "box_units",
+        ),
+        ("bbox", '"[100, 40, 200, 120]"', {"box_form": "corners"}, "box_form"),
+        ("box", "100 40 100 80", {}, None),
+        ("x1,y1,x2,y2", "25,20,50,60", {"box_units": "percent"}, "box_units"),
+    ],
+)
+def test_a_boxs_format_is_clear_or_must_be_stated(tmp_path, columns, box, stated, asked):
+    formats.photo(0, (400, 200)).save(tmp_path / "0.png")
+    (path := tmp_path / "a.csv").write_text(
+        f"image,text,task,split,{columns}\n0.png,a,b,test,{box}"
     )
-    assert [r.words for r in table.layout(path, with_boxes=False).read().records] == [text.strip()]
+    dataset = load(path, **{f"dataset.{name}": value for name, value in stated.items()})
+    assert dataset.splits["test"]["b"][0].box == pytest.approx((100, 40, 100, 80))
+    if asked:
+        with pytest.raises(BenchmarkError, match=f"dataset.{asked}"):
+            load(path)
+    if len(stated) > 1:
+        with pytest.raises(BenchmarkError, match=r"dataset\.box_form"):
+            load(path, **{"dataset.box_units": "fractions"})
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested", "listed", "fault"),
+    [
+        ("dogs cats", "dog cats", None, "Did you mean 'dogs'?"),
+        ("dogs cats", "dog cats", ["dogs", "cats"], "Did you mean 'dogs'?"),
+        ("1 2", "1.0 2", None, "Did you mean '1'?"),
+        ("kitchen kitchn", "kitchen", None, "'kitchn' and 'kitchen' one task"),
+        ("hot-dog hot_dog", "hot-dog hot_dog", None, "one task"),
+        ("dogs", "dogs birds", None, "dataset.task_names"),
+        ("dogs", "dogs birds", ["dogs"], None),
+        ("glass glasss", "glass glasss", ["glass", "glasss"], None),
+        ("task1 task2 task10", "task1 task10", None, None),
+        ("", "cats cars", None, None),
+    ],
+)
+def test_a_slip_in_a_tasks_name_is_caught(trained, tested, listed, fault):
+    names = {"train": trained.split(), "test": tested.split()}
+    records = [Record(split, task, "", "") for split in names for task in names[split]]
+    faults = " ".join(task_name_faults(records, listed))
+    assert fault in faults if fault else not faults
 
 
 @pytest.mark.parametrize(("track", "sizes"), [("grounding", (2, 1)), ("retrieval", (6, 2))])
@@ -172,11 +313,14 @@ def test_own_tasks_run_in_the_suites_order_and_stay_text(small, root):
 def test_tasks_without_training_or_test_data(small, root):
     absent = [("vehicle", "val"), ("person", "train")]
     data = formats.table(root, [row for row in table_rows() if (row[2], row[3]) not in absent])
-    status, _, err = call(
-        "run", **small("owlvit", suite=own_suite("grounding"), data=data), out=root / "run"
-    )
+    flags = small("owlvit", suite=own_suite("grounding"), data=data, out=root / "run")
+    assert "'person' has test rows and no training rows" in refusal("run", **flags)
+    status, _, err = call("run", **flags, **{"dataset.task_names": "vehicle,animal"})
     assert status == 0
     assert "Left out 6 val queries of person, which has no training data" in err
+    assert call("report", root / "run", out="report")[0] == 0
+    omissions = rows(next(Path("report/tables").glob("*-omissions.csv")))
+    assert [row["What"].split()[0] for row in omissions] == ["Left", "Cut", "Cut"]
     assert {(r["stage"], r["task"]) for r in rows(root / "run/recall.csv")} == {("1", "animal")}
     assert {row["forgetting"] for row in rows(root / "run/summary.csv")} == {""}
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from benchmark.reports.table import Mean, Table
 from benchmark.runs.results import Query
 from tests.support import formats
 from tests.support.commands import call, refusal, rows, run
+from tests.support.parts import arguments
 
 AWKWARD = {"vehicle": "=a_b%", "animal": r"$\x$<i>&", "person": "[x] #{|}~^"}
 
@@ -192,9 +194,97 @@ def test_runs_line_up_by_their_task_order_whatever_their_folders(reported):
 def test_a_run_at_a_former_default_is_a_variant(reported, older):
     for name in "ab":
         copy_with(reported / "runs/1", name, **{"train.rate": 1 if name == older else 2})
-    os.utime(f"{older}/provenance.json", (0, 0))
+        path = Path(name, "provenance.json")
+        finished = {"finished_at": f"{2020 if name == older else 2021}-01-01T00:00:00Z"}
+        formats.save_json(path, json.loads(path.read_bytes()) | finished)
+    os.utime(f"{older}/provenance.json", (2**32, 2**32))  # A file's date decides nothing.
     (comparison,) = comparisons(find_runs([Path()]))
-    assert [variant.label for variant in comparison.variants] == ["MaPLe", "MaPLe (rate 1)"]
+    assert [variant.label for variant in comparison.variants] == [
+        "MaPLe (rate 2)",
+        "MaPLe (rate 1)",
+    ]
+
+
+def labels():
+    (comparison,) = comparisons(find_runs([Path("results")]))
+    return [variant.label for variant in comparison.variants]
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), [("epochs: {}", "epochs"), ("train: {{rate: 0.0{}}}", "rate")]
+)
+def test_runs_from_before_and_after_an_edit_of_the_suite_are_labelled(small, line, name):
+    tiny = "dataset: {source: scenes, task_names: [food], train_cap: 2, test_cap: 2}"
+    for value, methods in ((1, ["zero_shot", "maple", "lpi_p"]), (2, ["lpi_p"])):
+        Path("own.yaml").write_text(f"track: grounding\n{tiny}\n{line.format(value)}")
+        for method in methods:
+            assert call("run", **small("owlvit", method, suite="own.yaml"))[0] == 0
+    old, new = (1, 2) if name == "epochs" else (0.01, 0.02)
+    assert labels() == [
+        "OWL-ViT zero-shot",
+        f"MaPLe ({name} {old})",
+        f"LPI-P ({name} {new})",
+        f"LPI-P ({name} {old})",
+    ]
+
+
+def test_of_several_rates_none_takes_the_plain_name(small):
+    for rate in (0.1, 0.2, 0.3):
+        assert call("run", **small("siglip", "lora", tasks=1, **{"train.rate": rate}))[0] == 0
+    assert sorted(labels()) == [f"LoRA (rate {rate})" for rate in (0.1, 0.2, 0.3)]
+
+
+def test_a_table_gives_every_setting_that_differs(reported):
+    table = table_named(reported, "settings")
+    assert {row["Method"]: row["train.rate"] for row in table[:3]} == {
+        "OWL-ViT zero-shot": "n/a",
+        "MaPLe": "0.003",
+        "LPI-P": "0.05",
+    }
+    assert list(table[0])[1:] == ["prompts.depth", "train.rate", "options.task_weight"]
+
+
+@pytest.mark.parametrize("has_listing", [True, False])
+def test_a_later_report_leaves_no_stale_file_and_loses_none_of_the_users(reported, has_listing):
+    out = Path(shutil.copytree(reported / "report", "out"))
+    (out / "tables/mine.md").write_text("mine")
+    if not has_listing:
+        (out / ".report-files.json").unlink()
+    for folder in ("out", "fresh"):
+        assert call("report", reported / "runs/0", out=folder)[0] == 0
+    names = [{path.name for path in Path(folder).rglob("*")} for folder in ("out", "fresh")]
+    assert names[0] == names[1] | {"mine.md"}
+
+    (edited := next(out.glob("tables/*.tex"))).write_text("edited")
+    assert edited.name in refusal("report", reported / "runs/0", out=out)
+    assert edited.read_text() == "edited"
+
+
+def test_a_users_own_page_is_not_overwritten(reported):
+    Path("report.html").write_text("mine")
+    assert "report.html" in refusal("report", reported / "runs/0", out=".")
+    assert Path("report.html").read_text() == "mine"
+
+
+@pytest.mark.filterwarnings("error")
+def test_letters_that_the_font_or_the_terminal_lacks(small, tmp_path):
+    formats.save_photos(tmp_path)
+    data = formats.table(tmp_path, [[*row[:2], "动物", row[3]] for row in formats.table_rows()])
+    own = {"suite": formats.own_suite("retrieval"), "data": data}
+    status, _, err = call("report", run(small("siglip", "zero_shot", **own)), out="report")
+    assert (status, err.count("font lacks")) == (0, 1)
+    command = [
+        sys.executable,
+        "-m",
+        "benchmark",
+        "data",
+        "inspect",
+        *arguments(own),
+        "--cache",
+        "c",
+    ]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert b"\\u52a8\\u7269" in printed
 
 
 def test_kinds_of_written_expressions():

@@ -1,11 +1,13 @@
 import errno
 import gc
+import itertools
 import json
 import os
 import shutil
 import time
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,8 +15,9 @@ from safetensors.torch import load_file
 
 from benchmark import catalog, launch, method_source
 from benchmark.launch import Launch
-from benchmark.reports.comparisons import find_runs
+from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.resolve import resolve
+from benchmark.runs import identity
 from benchmark.runs.results import Results
 from benchmark.settings import RUNS
 from benchmark.storage import Cache, exclusively, file_digest, source_digest
@@ -159,7 +162,7 @@ def test_a_folder_with_other_files_is_left_alone(small, tmp_path):
     assert (tmp_path / "recall.csv").read_text() == "mine"
 
 
-@pytest.mark.parametrize("failure", [None, errno.ENOSYS, errno.ENOLCK])
+@pytest.mark.parametrize("failure", [None, errno.ENOSYS, errno.ENOLCK, 524])
 def test_a_folder_has_one_owner_at_a_time(small, monkeypatch, failure):
     def unsupported(*_):
         raise OSError(failure, "No locks")
@@ -181,6 +184,7 @@ def test_a_saved_config_cannot_be_given_another_name(small, other):
 def test_a_finished_folder_regains_lost_tables_and_names_damage(small):
     whole = results_of(folder := run(small("siglip")))
     (folder / "recall.csv").unlink()
+    (folder / "summary.csv").write_bytes(whole["summary.csv"][:90])
     assert results_of(run(small("siglip"))) == whole
     (folder / "outcomes/stage-00.npz").write_bytes(whole["outcomes/stage-00.npz"][:99])
     assert "stage-00.npz is damaged" in refusal("run", **small("siglip"), out=folder)
@@ -196,3 +200,50 @@ def test_out_of_memory_in_evaluation_the_run_goes_on_with_smaller_batches(small,
     status, _, err = call("run", **small("siglip", **{"eval.batch_size": 1}), out="run")
     assert status == 0
     assert "Resuming" in err
+
+
+def test_a_grid_computes_again_what_an_earlier_results_version_gave(small, monkeypatch):
+    settings = resolve(small("siglip", "s_prompts"))
+    old = Attempt()(settings, RUNS)
+    monkeypatch.setattr(identity, "RESULTS_VERSION", identity.RESULTS_VERSION + 1)
+    new = Attempt()(settings, RUNS)
+    (comparison,) = comparisons(find_runs([RUNS]))
+    assert [[run.folder for run in variant.runs] for variant in comparison.variants] == [
+        [new],
+        [old],
+    ]
+    assert all("results_version" in variant.label for variant in comparison.variants)
+
+
+@pytest.mark.parametrize(("backbone", "recipe"), [("owlvit", "standard"), ("clip", "paper")])
+def test_the_closing_table_has_the_zero_shot_row(small, backbone, recipe):
+    def scores(method, name):
+        out = call("run", **small(backbone, method, recipe=recipe))[1]
+        return [
+            line.split()[-6:] for line in out.splitlines() if f" {name} " in line and "test" in line
+        ]
+
+    assert scores("maple", "zero-shot") == scores("zero_shot", "this run") != []
+
+
+def test_the_phases_add_up_and_no_stage_is_read_again(small, monkeypatch):
+    monkeypatch.setattr(Results, "outcomes", None)
+    settings = resolve(small("siglip", **{"dataset.task_names": "null", "dataset.test_cap": 1}))
+    clock = itertools.count()
+    monkeypatch.setattr("benchmark.timing.time", SimpleNamespace(perf_counter=clock.__next__))
+    timing = rows(launch.run(settings).folder / "timing.csv")
+    assert sum(float(row["seconds"]) for row in timing) == next(clock) - 1
+
+
+def test_retrieval_needs_two_photos_to_learn_from(small, tmp_path):
+    assert "trains nothing" in refusal("run", **small("siglip", batch_size=1))
+    assert "learns nothing" in refusal("run", **small("siglip", **{"dataset.train_cap": 1}))
+    formats.save_photos(tmp_path / "data")
+    spare = [item.path() for item in formats.ITEMS if item[1:3] == ("train", "animal")][1:]
+    data = formats.table(tmp_path / "data", [r for r in formats.table_rows() if r[0] not in spare])
+    _, out, _ = call(
+        "run", **small("siglip", suite=formats.own_suite("retrieval"), data=data), out="run"
+    )
+    call("report", "run", out="report")
+    for shown in (out, next(Path("report/tables").glob("*-results.md")).read_text()):
+        assert "single training photo: animal" in shown

@@ -33,7 +33,7 @@ def wait_for(path, process):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("backbone", ["siglip", "owlvit"])
+@pytest.mark.parametrize("backbone", ["siglip", pytest.param("owlvit", marks=pytest.mark.slow)])
 def test_killed_at_random_moments_a_run_resumes_to_the_same_bits(small, start, backbone):
     flags = small(
         backbone, recipe="paper", epochs=3, **{"dataset.task_names": "vehicle,food,animal"}

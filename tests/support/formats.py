@@ -204,7 +204,7 @@ def table(root, rows=None, header=HEADER, encoding="utf-8", **dialect):
 
 
 def json_lines(root):
-    objects = (dict(zip(HEADER[:4], row, strict=False), box=row[4:]) for row in table_rows())
+    objects = (dict(zip(HEADER, row, strict=True)) for row in table_rows())
     (root / "table.jsonl").write_text("\n".join(map(json.dumps, objects)))
     return root / "table.jsonl"
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from benchmark import catalog
-from benchmark.data.dataset import load_dataset
+from benchmark.data.loading import load_dataset
 from benchmark.encoding import encode_all
 from benchmark.features import item_of
 from benchmark.launch import build_method
@@ -18,7 +18,13 @@ from benchmark.tracks import TRACKS
 from benchmark.training import Trainer
 
 BACKBONES = ("owlvit", "siglip", "clip", "glip")
-TRAINED_METHODS = ("s_prompts", "maple", "lpi_m", "lpi_p")
+PAPER_METHODS = ("s_prompts", "maple", "lpi_m", "lpi_p")
+TRAINED_METHODS = tuple(name for name in catalog.entries("method") if method_class(name).trains)
+WITHOUT_DEPTH = tuple(
+    name
+    for name in catalog.entries("method")
+    if {"prompts", "prompts.depth"} & {*method_class(name).ignores}
+)
 
 
 @dataclass

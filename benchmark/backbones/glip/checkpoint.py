@@ -11,7 +11,7 @@ from benchmark.backbones.glip.anchors import STRIDES
 from benchmark.backbones.glip.head import Head
 from benchmark.backbones.glip.pyramid import CHANNELS, FeaturePyramid
 from benchmark.backbones.glip.swin import Swin
-from benchmark.backbones.weights import read_tensors, require_tensors, uninitialised
+from benchmark.backbones.weights import fitting_tensors, read_tensors, uninitialised
 
 _RENAMED = (
     (r"^swin\.features\.0\.0\.", "backbone.body.patch_embed.proj."),
@@ -29,6 +29,8 @@ _RENAMED = (
     (r"^head\.", "rpn.head."),
     (r"^first_anchors\.", "rpn.anchor_generator.cell_anchors."),
 )
+# The released file holds a classifier and may hold BERT's pooler. Grounding reads neither.
+_NEVER_READ = r"rpn\.head\.cls_logits\..*|language_backbone\.body\.model\.pooler\..*"
 
 
 class GlipModules(nn.Module):
@@ -58,11 +60,11 @@ def _released_shape(name: str, ours: Tensor) -> tuple[int, ...]:
 
 
 def load_modules(path: Path) -> GlipModules:
-    found = read_tensors(path, "model")
     with uninitialised():
         modules = GlipModules()
     ours = {released_name(name): tensor for name, tensor in modules.state_dict().items()}
-    require_tensors(found, {name: _released_shape(name, t) for name, t in ours.items()}, path)
+    shapes = {name: _released_shape(name, tensor) for name, tensor in ours.items()}
+    found = fitting_tensors(read_tensors(path), shapes, path, _NEVER_READ)
     for name, tensor in ours.items():
         # The deformable kernels become matrices over (tap, channel).
         value = found[name].permute(0, 2, 3, 1) if _is_deformable_kernel(name) else found[name]

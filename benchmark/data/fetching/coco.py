@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmark import progress
-from benchmark.data.dataset import photo_paths
 from benchmark.data.fetching.download import DownloadError, require_space
 from benchmark.data.fetching.downloads import COCO, Archive, Downloads, set_aside
 from benchmark.data.index import read_index
+from benchmark.data.loading import photo_paths
 from benchmark.data.photo_folders import official_name
 from benchmark.data.photos import check_photos, is_readable
 from benchmark.data.readers import find_layouts
@@ -144,13 +144,13 @@ def fetch_photos(settings: Settings, downloads: Downloads, for_training: bool) -
     missing_by_folder = defaultdict(list)
     for key, path in paths.items():
         fault = checked[path]
-        if not isinstance(fault, str):
+        if not isinstance(fault, Exception):
             continue
         name = official_name(index.annotations.photos[key].name)
         if not (official := _PHOTO_NAME.fullmatch(name)):
             raise BenchmarkError(f"{path} cannot be read, and is none of COCO's photos.")
         if Path(path).exists():
-            set_aside(Path(path), fault)
+            set_aside(Path(path), str(fault))
         missing_by_folder[official[1]].append(name)
     count = sum(map(len, missing_by_folder.values()))
     progress.note(f"Fetching {count:,} of the {len(paths):,} photos that are needed.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import resvg_py
 from PIL import Image, ImageOps
 
-from benchmark.data.photos import on_white
+from benchmark.data.decoding import on_white
 from benchmark.errors import BenchmarkError
 
 _SHORT_SIDE = 224

@@ -10,11 +10,11 @@ from pathlib import PurePosixPath
 from PIL import Image
 
 from benchmark import progress
-from benchmark.data.dataset import photo_paths
 from benchmark.data.fetching.downloads import Downloads, set_aside
 from benchmark.data.fetching.drawing import as_jpeg
 from benchmark.data.fetching.publishers import PUBLISHERS, Publisher
 from benchmark.data.index import read_index
+from benchmark.data.loading import photo_paths
 from benchmark.data.manifest import (
     TABLE_NAME,
     Manifest,
@@ -101,8 +101,8 @@ def _missing_images(
     readable = []
     for image, path in paths.items():
         facts = checked[path]
-        if isinstance(facts, str):
-            faults[image] = facts
+        if isinstance(facts, Exception):
+            faults[image] = str(facts)
         else:
             readable.append(facts.photo(image, path, None, published=False))
     faults |= wrong_images(manifest, readable, cache)

@@ -39,19 +39,20 @@ class Instances(Struct):
     categories: list[Category]
 
 
-class Table(dict[int, str]):
-    """Super-categories by an id that the file must define."""
+class SuperCategories(dict[int, str]):
+    """By the id of a category, which the file must define and give a super-category."""
 
-    def __init__(self, what: str, entries: Iterable[tuple[int, str]]) -> None:
-        super().__init__(entries)
-        self.what = what
+    def __init__(self, categories: list[Category], path: Path) -> None:
+        super().__init__((c.id, c.supercategory) for c in categories if c.supercategory.strip())
+        self.defined = {category.id for category in categories}
+        self.path = path
 
     def __missing__(self, key: int) -> str:
-        raise BenchmarkError(f"{self.what} {key} is used but never defined.")
-
-
-def super_categories(categories: list[Category], path: Path) -> Table:
-    return Table(f"{path}: category", ((c.id, c.supercategory) for c in categories))
+        if key in self.defined:
+            raise BenchmarkError(
+                f"{self.path}: category {key} has an empty `supercategory`, which names its task."
+            )
+        raise BenchmarkError(f"{self.path}: category {key} is used but never defined.")
 
 
 def find_both_splits(search: Search) -> list[Path]:
@@ -71,7 +72,7 @@ class PhotoTasks:
         self._tasks: dict[int, str | None] = {}
         for path in self.paths:
             content = read_json(path, Instances)
-            names = super_categories(content.categories, path)
+            names = SuperCategories(content.categories, path)
             objects = [box for box in content.annotations if not box.iscrowd]
             objects.sort(key=lambda box: (box.bbox[2] * box.bbox[3], -box.id))
             self._tasks |= dict.fromkeys(image.id for image in content.images)

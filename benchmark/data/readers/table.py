@@ -1,22 +1,40 @@
 """A user's own examples: a row each, with image, text, task, split and, for grounding, a box."""
 
 import os
-import re
-import reprlib
-from collections import Counter
+import sys
 from pathlib import Path
 from typing import Any
 
-from benchmark.data.annotations import Annotations, Layout, PhotoEntry, Record
-from benchmark.data.examples import SPLITS, TRAIN, Box, task_key
+from benchmark.data.annotations import MOST_RECORDS, Annotations, Layout, PhotoEntry, Record
+from benchmark.data.examples import SPLITS, TRAIN, Box
 from benchmark.data.manifest import TABLE_NAME
+from benchmark.data.readers import cells
 from benchmark.data.readers.rows import read_rows
 from benchmark.errors import BenchmarkError, unknown
+from benchmark.settings import BoxForm
 
-_COLUMNS = ("image", "text", "task", "split")
-_BOX_COLUMNS = ("x", "y", "width", "height")
-_SPLITS = {name.lower(): name for name in SPLITS} | {"training": TRAIN, "validation": "val"}
-_THOUSANDS = re.compile(r"(-?[1-9]\d{0,2})[,.](\d{3})")
+# Each column's own name, which always wins, and then what other tools call it.
+_COLUMNS = {
+    "image": ("image", "file_name", "filename", "file_path", "filepath", "image_path", "path"),
+    "text": ("text", "caption", "captions", "expression", "sentence", "sentences"),
+    "task": ("task",),
+    "split": ("split",),
+}
+_WHOLE_BOX_COLUMNS = ("box", "bbox")
+_BOX_COLUMNS: dict[tuple[str, ...], BoxForm] = {
+    ("x", "y", "width", "height"): "xywh",
+    ("x", "y", "w", "h"): "xywh",
+    ("x1", "y1", "x2", "y2"): "corners",
+    ("xmin", "ymin", "xmax", "ymax"): "corners",
+    ("x_min", "y_min", "x_max", "y_max"): "corners",
+}
+_SPLITS = {name.lower(): name for name in SPLITS} | {
+    "training": TRAIN,
+    "validation": "val",
+    "valid": "val",
+    "dev": "val",
+    "testing": "test",
+}
 
 
 def layout(path: Path, with_boxes: bool) -> Layout:
@@ -31,63 +49,76 @@ def layout(path: Path, with_boxes: bool) -> Layout:
 
 
 def _read(path: Path, with_boxes: bool) -> Annotations:
-    result, rows = Annotations([], {}), list(read_rows(path, _COLUMNS))
-    decimal_commas = any("," in str(cells.get(c)) for _, cells in rows for c in _BOX_COLUMNS)
-    for line, cells in rows:
+    result = Annotations([], {})
+    decimal_commas = with_boxes and _has_decimal_commas(path)
+    box_forms = set()
+    for line, row in read_rows(path, _COLUMNS):
         try:
-            image, words, task, split = (_text(cells, column) for column in _COLUMNS)
-            for column, value in (("image", image), ("task", task)):
-                if not value:
-                    raise BenchmarkError(f"the {column} is empty.")
-            if split.lower() not in _SPLITS:
-                raise unknown("split", split, SPLITS)
-            box = _box(cells, decimal_commas) if with_boxes else None
+            photo, task, split = _place(row)
+            box = None
+            if with_boxes:
+                box, form = _box(row, decimal_commas)
+                box_forms.add(form)
+            texts = cells.texts(_cell(row, "text"))
+            if len(box_forms) > 1:
+                raise BenchmarkError("the box is in other columns than those above.")
+            if len(result.records) + len(texts) > MOST_RECORDS:
+                raise BenchmarkError(f"over the limit of {MOST_RECORDS:,} texts.")
         except BenchmarkError as error:
             raise BenchmarkError(f"{path}, line {line}: {error}") from error
-        photo = Path(os.path.normpath(image.replace("\\", "/"))).as_posix()
-        result.photos[photo] = PhotoEntry(photo)
-        result.records.append(Record(_SPLITS[split.lower()], task, photo, words, box))
-    _unify_task_spellings(result.records)
+        photo = result.photos.setdefault(photo, PhotoEntry(photo)).name  # one string a photo
+        result.records += [Record(split, task, photo, words, box) for words in texts]
+    result.box_form = box_forms.pop() if box_forms else None
     return result
 
 
-def _text(cells: dict[str, Any], column: str) -> str:
-    value = cells.get(column)
-    if value is None:
-        raise BenchmarkError(f"there is no {column}.")
-    if not isinstance(value, str | int):
-        raise BenchmarkError(f"the {column} must be one piece of text, not {reprlib.repr(value)}.")
-    return str(value).strip()
-
-
-def _box(cells: dict[str, Any], decimal_commas: bool) -> Box:
-    values = cells.get("box") or [cells.get(column) for column in _BOX_COLUMNS]
-    if isinstance(values, str):
-        values = re.split(r"[,;\s]+", values.strip("[]() "))
-    if not isinstance(values, list) or len(values) != 4 or None in values or "" in values:
+def _cell(row: dict[str, Any], column: str) -> Any:
+    if column in row:
+        return row[column]
+    names = [name for name in _COLUMNS[column] if name in row]
+    if len(names) > 1:
         raise BenchmarkError(
-            "grounding needs the columns x, y, width and height, or a `box` of those numbers."
+            f"{' and '.join(names)} could each be the {column}. Name one {column!r}."
         )
-    x, y, width, height = (_number(value, decimal_commas) for value in values)
-    return x, y, width, height
+    return row[names[0]] if names else None
 
 
-def _number(value: Any, decimal_commas: bool) -> float:
-    text = str(value).strip()
-    if (grouped := _THOUSANDS.fullmatch(text)) and (decimal_commas or "," in text):
-        whole, fraction = "".join(grouped.groups()), ".".join(grouped.groups())
-        raise BenchmarkError(f"{text!r} could be {whole} or {fraction}. Write it another way.")
-    try:
-        return float(text.replace(",", "."))
-    except ValueError as error:
-        found = reprlib.repr(value)
-        raise BenchmarkError(f"the box has {found} where a number belongs.") from error
+def _place(row: dict[str, Any]) -> tuple[str, str, str]:
+    """The row's photo, task and split."""
+    image, task, split = (cells.one_text(_cell(row, c), c) for c in ("image", "task", "split"))
+    for column, value in (("image", image), ("task", task)):
+        if not value:
+            raise BenchmarkError(f"the {column} is empty.")
+    if split.lower() not in _SPLITS:
+        raise unknown("split", split, SPLITS)
+    photo = os.path.normpath(image.replace("\\", "/")).replace(os.sep, "/")
+    return photo, sys.intern(task), _SPLITS[split.lower()]
 
 
-def _unify_task_spellings(records: list[Record]) -> None:
-    """Names that differ only in letter case are one task, under its most common spelling."""
-    usual: dict[str, str] = {}
-    for name, _ in Counter(str(record.task) for record in records).most_common():
-        usual.setdefault(task_key(name), name)
-    for record in records:
-        record.task = usual[task_key(str(record.task))]
+def _box(row: dict[str, Any], decimal_commas: bool) -> tuple[Box, BoxForm | None]:
+    """The four numbers as they are written, and their form if the columns' names give it."""
+    form = None
+    whole = [row[name] for name in _WHOLE_BOX_COLUMNS if row.get(name)]
+    apart = [names for names in _BOX_COLUMNS if all(name in row for name in names)]
+    if whole:
+        values = cells.box_cells(whole[0])
+    elif len(apart) > 1 and apart[0][0] == apart[1][0]:
+        raise BenchmarkError("width and w could each be the box's. Keep the box's columns alone.")
+    elif apart:
+        values = [row[name] for name in apart[0]]
+        form = _BOX_COLUMNS[apart[0]]
+    else:
+        values = []
+    if len(values) != 4 or None in values or "" in values:
+        raise BenchmarkError(
+            "grounding needs the columns x, y, width and height, or x1, y1, x2 and y2, "
+            "or a `box` of four numbers."
+        )
+    first, second, third, fourth = (cells.number(value, decimal_commas) for value in values)
+    return (first, second, third, fourth), form
+
+
+def _has_decimal_commas(path: Path) -> bool:
+    names = {name for names in _BOX_COLUMNS for name in names}
+    rows = read_rows(path, _COLUMNS)
+    return any("," in str(row[name]) for _, row in rows for name in names & row.keys())

@@ -16,7 +16,7 @@ from benchmark.data.annotations import (
     read_bytes,
     read_json,
 )
-from benchmark.data.readers.instances import Instances, super_categories
+from benchmark.data.readers.instances import Instances, SuperCategories
 from benchmark.data.readers.search import Search
 from benchmark.errors import BenchmarkError
 
@@ -47,16 +47,14 @@ def find(search: Search, name: str) -> Layout | None:
 def _references(path: Path) -> list[_Reference]:
     pickled = io.BytesIO(read_bytes(path))
     try:
-        return msgspec.convert(
-            _PlainUnpickler(pickled, encoding="latin-1").load(), list[_Reference]
-        )
+        return msgspec.convert(_PlainUnpickler(pickled, encoding="utf-8").load(), list[_Reference])
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise BenchmarkError(f"{path} is not a plain list of references: {error}.") from error
 
 
 def _read(references: Path, instances: Path) -> Annotations:
     content = read_json(instances, Instances)
-    tasks = super_categories(content.categories, instances)
+    tasks = SuperCategories(content.categories, instances)
     targets = {target.id: target for target in content.annotations}
     photos = {str(i.id): PhotoEntry(i.file_name, (i.width, i.height)) for i in content.images}
     records = []

@@ -1,0 +1,62 @@
+"""A report's folder: it holds no stale file of ours, and loses no file of the user's."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from benchmark import progress
+from benchmark.data.annotations import read_json
+from benchmark.errors import BenchmarkError, some
+from benchmark.storage import file_digest, write_atomically
+
+PAGE = "report.html"
+
+_LISTING = ".report-files.json"
+_OUR_NAMES = re.compile(r"((tables|figures)/)?[\w+-]+\.\w+")
+_PAGE_TITLE = b"<title>Continual vision-language results</title>"
+
+Listing = dict[str, list[str]]  # for each file, the digests that we may have left it with
+
+
+def write_files(out: Path, files: Mapping[str, bytes]) -> None:
+    """Replace the report that is in `out` by these files, given by their relative paths."""
+    before = _listing(out)
+    present = {name for name in {*before, *files} if (out / name).exists()}
+    ours = {name for name in present if file_digest(out / name) in before.get(name, ())}
+    if theirs := sorted((present - ours) & files.keys()):
+        raise BenchmarkError(
+            f"The report would overwrite files in {out} that it did not write, or that were "
+            f"changed since: {some(theirs, 5)}. Move them, or choose another --out."
+        )
+    after = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
+    # If this is interrupted, a file may be the old one or the new one.
+    either = {name: before.get(name, []) + after.get(name, []) for name in {*before, *after}}
+    write_atomically(out / _LISTING, msgspec.json.encode(either))
+    for name, content in files.items():
+        write_atomically(out / name, content)
+    for name in ours - files.keys():
+        (out / name).unlink()
+    write_atomically(out / _LISTING, msgspec.json.encode(after))
+    if kept := sorted(present - ours):
+        progress.note(f"Kept, as you changed them, though no part of this report: {some(kept, 5)}.")
+
+
+def _listing(out: Path) -> Listing:
+    if (out / _LISTING).exists():
+        listed = read_json(out / _LISTING, Listing)
+        return {name: digests for name, digests in listed.items() if _OUR_NAMES.fullmatch(name)}
+    # The listing is a hidden file, so a copy may lack it. The page names its sections' files too.
+    page = (out / PAGE).read_bytes() if (out / PAGE).exists() else b""
+    if _PAGE_TITLE not in page:
+        return {}
+    sections = tuple(f"{name.decode()}-" for name in re.findall(rb'<h2 id="([^"]+)">', page))
+    written = (out / PAGE).stat().st_mtime
+    paths = [
+        path
+        for path in [*out.glob("tables/*"), *out.glob("figures/*")]
+        if path.name.startswith(sections) and path.stat().st_mtime <= written + 1
+    ]
+    return {path.relative_to(out).as_posix(): [file_digest(path)] for path in [out / PAGE, *paths]}
