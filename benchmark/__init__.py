@@ -1,1 +1,3 @@
-"""A benchmark for continual vision-language learning."""
+"""A benchmark for continual vision-language learning. docs/architecture.md is its map."""
+
+__version__ = "0.1.0"

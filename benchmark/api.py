@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from benchmark import launch
+from benchmark.config.resolve import resolve
+from benchmark.engine import launch
 from benchmark.errors import BenchmarkError
 from benchmark.method import Method
 from benchmark.reports.report import write_report
 from benchmark.reports.scores import Scores
-from benchmark.resolve import resolve
 from benchmark.verification.contract import Finding, findings
 
 MethodName = str | Path | type[Method]
@@ -17,7 +17,9 @@ MethodName = str | Path | type[Method]
 
 def run(method: MethodName, **settings: Any) -> Scores:
     """Train and evaluate. Settings are as in a config file: `seed=1, train={"rate": 0.01}`."""
-    return Scores(launch.run(resolve(_flags(method, settings))).folder)
+    resolved = resolve(_flags(method, settings))
+    results = launch.run(resolved)
+    return Scores(results.folder)
 
 
 def verify(method: MethodName, **settings: Any) -> list[Finding]:
@@ -32,6 +34,7 @@ def report(*runs: Scores | str | Path, out: str | Path, baseline: str | None = N
 
 
 def _flags(method: MethodName, settings: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as the command line would give them: a class by its name, a path as text."""
     if isinstance(method, type):
         if "<locals>" in method.__qualname__:
             raise BenchmarkError(f"Define {method.__name__} outside any function.")

@@ -12,16 +12,19 @@ class DivergenceError(BenchmarkError):
     """Training reached a value that is not finite. In tuning, that is a trial's result."""
 
 
-def unknown(kind: str, name: str, valid: Iterable[str]) -> BenchmarkError:
+def unknown_name(kind: str, name: str, valid: Iterable[str]) -> BenchmarkError:
     """An error that suggests the nearest valid name, or lists them all."""
     names = sorted(valid)
-    if nearest := get_close_matches(name.lower(), names, n=1):
+    nearest = get_close_matches(name.lower(), names, n=1)
+    if nearest:
         return BenchmarkError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
     return BenchmarkError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or '(none)'}.")
 
 
-def some(names: Iterable[object], limit: int = 10, separator: str = ", ") -> str:
+def first_few(names: Iterable[object], limit: int = 10, separator: str = ", ") -> str:
     """The first few of a possibly long list, for a message."""
     listed = [str(name) for name in names]
-    rest = [f"and {len(listed) - limit} more"] if len(listed) > limit else []
-    return separator.join(listed[:limit] + rest)
+    shown = listed[:limit]
+    if len(listed) > limit:
+        shown.append(f"and {len(listed) - limit} more")
+    return separator.join(shown)

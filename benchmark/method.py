@@ -1,4 +1,7 @@
-"""What a method implements.
+"""What a method implements: a `Method`, which says what is trained, and its `Expert`.
+
+A backbone has two *towers*, the image encoder and the text encoder. A *slot* is a token position
+that a prompt is written to. A *route* is the task that the router chose for a query.
 
 Shapes: B batch, D prompted layers, N slots, C a tower's width, E a feature's width, P boxes,
 T tokens.
@@ -24,19 +27,39 @@ Unprompted = dict[Modality, Tensor]
 class Setup:
     """All that a method is told about the run."""
 
-    widths: Mapping[Modality, int]  # C
+    widths: Mapping[Modality, int]
+    """The width C of each tower's tokens, under "image" and "text"."""
+
     layers: int
+    """How many layers a tower has. If the towers differ, it is the smaller number."""
+
     slots: int
+    """The number N of prompt vectors in a layer: `--prompts.slots`."""
+
     depth: int
+    """The number D of layers that a deep prompt should enter, from the first: `--prompts.depth`."""
+
     related: frozenset[frozenset[str]]
-    feature_widths: Mapping[Modality, int]  # E, of each modality that routes
-    projections: Mapping[str, tuple[int, int]]  # each attention projection's widths, in and out
-    layer_of: Mapping[str, int]  # each attention projection's
-    has_boxes: bool  # whether an expert's `rescore` would be called
+    """Pairs of task names that count as similar. Ask with `{a, b} in setup.related`."""
+
+    feature_widths: Mapping[Modality, int]
+    """The width E of the frozen model's features, for each modality that routes."""
+
+    projections: Mapping[str, tuple[int, int]]
+    """The input and output widths of each attention projection in both towers, by its name."""
+
+    layer_of: Mapping[str, int]
+    """The layer of each attention projection, counted from 0."""
+
+    has_boxes: bool
+    """Whether the track predicts boxes, so that an expert's `rescore` would be called."""
 
 
 class Expert(nn.Module):
-    """The learned weights that serve a query. All that it depends on is in its `state_dict`."""
+    """The learned weights that serve a query. All that it depends on is in its `state_dict`.
+
+    Override only the hooks that you need: `prompts`, `prompts_for`, `fuse`, `adapt`, `rescore`.
+    """
 
     overwrites: ClassVar[bool] = False
     """Whether a prompt replaces what its slots hold. Otherwise it is added."""
@@ -133,6 +156,7 @@ class Method(ABC):
 
     @classmethod
     def is_routed(cls) -> bool:
+        """Whether a router has to choose among several experts."""
         return cls.trains and cls.per_task
 
     @classmethod
@@ -144,6 +168,7 @@ class Method(ABC):
         self.options = options
         self.setup = setup
         self.experts: dict[str, Expert | None] = {}
+        """The expert of each task so far, in the order in which the tasks came."""
         self.memory: dict[str, Tensor] = {}
         """State that outlives a task, such as EWC's Fisher. It is saved and restored with a run."""
 
@@ -152,12 +177,19 @@ class Method(ABC):
         """What the next task trains, or None to use the backbone as it is."""
 
     def begin_task(self, task: str) -> Expert | None:
-        shared = [] if self.per_task else list(self.experts.values())
-        self.experts[task] = shared[0] if shared else self.new_expert()
-        return self.experts[task]
+        """Called once before each task. Returns the expert that the task trains."""
+        if self.per_task or not self.experts:
+            expert = self.new_expert()
+        else:
+            expert = next(iter(self.experts.values()))  # The first one serves all tasks.
+        self.experts[task] = expert
+        return expert
 
     def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
-        """Weighted terms that are added to the track's loss at every step."""
+        """Weighted terms that are added to the track's loss at every step, by name.
+
+        `features` holds the batch's unprompted features if the expert `reads_features`.
+        """
         return {}
 
     def expert(self, route: str) -> Expert | None:

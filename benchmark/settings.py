@@ -10,13 +10,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 RUNS = Path("results", "runs")
-MACHINE_SPECIFIC = (
-    "out",
-    "cache",
-    "trained",
-    "device",
-    "workers",
-)  # No config file is given these.
+# These are left out of every config file that is written, so that it works on another machine.
+MACHINE_SPECIFIC = ("out", "cache", "trained", "device", "workers")
 ROUTING = ("router", "route_by")  # Training does not depend on these settings.
 
 TrackName = Literal["grounding", "retrieval"]
@@ -35,6 +30,7 @@ Source = Literal[
     "table",
 ]
 
+# Numbers with their allowed ranges. A method's `Options` can use them too.
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Small = Annotated[int, Meta(ge=1, le=1024)]
 Steps = Annotated[int, Meta(ge=0, le=10**9)]
@@ -127,6 +123,8 @@ class EvalSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """A field is a flag, as in `--epochs` or `--train.rate`, and its text is that flag's help."""
+
     method: Annotated[str, "a name from `list`, a Python file or an importable name"]
     suite: Annotated[str, "a name from `list`, or a YAML file"] = "demo"
     track: Annotated[TrackName, "set by the suite"]

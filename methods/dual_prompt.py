@@ -15,20 +15,24 @@ from benchmark.method import OVERWRITING, Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Small, Weight
 
 
-def _prompts(setup: Setup, layers: int) -> nn.ParameterDict:
-    return nn.ParameterDict(
-        {m: 0.02 * torch.randn(layers, setup.slots, width) for m, width in setup.widths.items()}
-    )
+def _random_prompts(setup: Setup, layers: int) -> nn.ParameterDict:
+    """A prompt (layers, N, C) for each tower."""
+    prompts = {m: 0.02 * torch.randn(layers, setup.slots, c) for m, c in setup.widths.items()}
+    return nn.ParameterDict(prompts)
 
 
 class StackedPrompts(Expert):
+    """The shared prompt enters the first layers, and the task's own prompt the next ones."""
+
     reads_features = True
 
     def __init__(self, setup: Setup, shared: nn.ParameterDict, own_layers: int) -> None:
         super().__init__()
-        self.setup, self.shared, self.own = setup, shared, _prompts(setup, own_layers)
+        self.setup = setup
+        self.shared = shared
+        self.own = _random_prompts(setup, own_layers)
         self.key = nn.ParameterDict(
-            {m: 2 * torch.rand(width) - 1 for m, width in setup.feature_widths.items()}
+            {m: torch.empty(width).uniform_(-1, 1) for m, width in setup.feature_widths.items()}
         )
 
     def prompts(self) -> dict[Modality, Tensor]:
@@ -45,20 +49,25 @@ class DualPrompt(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        shared_layers: Small = 2
-        key_weight: Weight = 1.0
+        shared_layers: Small = 2  # layers whose prompt all tasks share
+        key_weight: Weight = 1.0  # of the loss that pulls a key towards its task's features
 
     options: Options
 
     def new_expert(self) -> Expert:
-        if (own_layers := self.setup.depth - self.options.shared_layers) < 1:
+        own_layers = self.setup.depth - self.options.shared_layers
+        if own_layers < 1:
             raise BenchmarkError("--prompts.depth must be above --options.shared_layers.")
-        earlier = [e.shared for e in self.experts.values() if isinstance(e, StackedPrompts)]
-        shared = earlier[0] if earlier else _prompts(self.setup, self.options.shared_layers)
+        previous = next(iter(self.experts.values()), None)
+        if isinstance(previous, StackedPrompts):
+            shared = previous.shared
+        else:
+            shared = _random_prompts(self.setup, self.options.shared_layers)
         return StackedPrompts(self.setup, shared, own_layers)
 
     def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
         expert = self.experts[task]
         assert expert is not None
         cosines = [features[m] @ key / key.norm() for m, key in expert.routing_keys().items()]
-        return {"key": self.options.key_weight * (1 - torch.stack(cosines).mean())}
+        distance = 1 - torch.stack(cosines).mean()
+        return {"key": self.options.key_weight * distance}

@@ -30,28 +30,32 @@ class PromptPool(Expert):
         )
         routed = {m: width for m, width in setup.feature_widths.items() if m in towers}
         self.key = nn.ParameterDict(
-            {m: 2 * torch.rand(size, width) - 1 for m, width in routed.items()}
+            {m: torch.empty(size, width).uniform_(-1, 1) for m, width in routed.items()}
         )
 
     def nearest(self, modality: Modality, features: Tensor) -> tuple[Tensor, Tensor]:
         """The cosines and the numbers (B, S) of the nearest keys."""
-        return (features @ F.normalize(self.key[modality], dim=1).T).topk(self.picks)
+        cosines = features @ F.normalize(self.key[modality], dim=1).T
+        return cosines.topk(self.picks)
 
     def prompts(self) -> dict[Modality, Tensor]:
-        return self._joined(torch.arange(self.picks))
+        return self._join(torch.arange(self.picks))
 
     def prompts_for(self, modality: Modality, features: Tensor) -> dict[Modality, Tensor]:
         if modality not in self.towers:
             return {}
-        return self._joined(self.nearest(modality, features)[1])
+        _, chosen = self.nearest(modality, features)
+        return self._join(chosen)
 
-    def _joined(self, chosen: Tensor) -> dict[Modality, Tensor]:
-        def joined(pool: Tensor) -> Tensor:
+    def _join(self, chosen: Tensor) -> dict[Modality, Tensor]:
+        """The chosen prompts (B, S) end to end, as one layer's prompt (1, B, N, C)."""
+        prompts = {}
+        for modality in self.towers:
+            pool = self.pool[modality]
             # Plain indexing would add up its gradient in an order that varies between runs.
             picked = pool.index_select(0, chosen.flatten().to(pool.device))
-            return picked.view(1, *chosen.shape[:-1], -1, pool.shape[-1])
-
-        return {m: joined(self.pool[m]) for m in self.towers}
+            prompts[modality] = picked.view(1, *chosen.shape[:-1], -1, pool.shape[-1])
+        return prompts
 
 
 class L2p(Method):
@@ -61,10 +65,10 @@ class L2p(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        pool_size: Small = 10
-        picks: Small = 4
-        key_weight: Weight = 0.1
-        prompt_text: bool = True
+        pool_size: Small = 10  # P
+        picks: Small = 4  # S
+        key_weight: Weight = 0.1  # of the loss that pulls the picked keys towards the query
+        prompt_text: bool = True  # If false, only the image tower has a pool.
 
     options: Options
 
@@ -84,4 +88,5 @@ class L2p(Method):
         cosines = torch.stack(
             [pool.nearest(m, rows)[0] for m, rows in features.items() if m in pool.towers]
         )
-        return {"key": self.options.key_weight * (1 - cosines).sum(-1).mean()}
+        distance = (1 - cosines).sum(-1).mean()
+        return {"key": self.options.key_weight * distance}

@@ -1,5 +1,9 @@
-"""LoRA: low-rank updates of both towers' attention projections, for each task."""
+"""LoRA: low-rank updates of both towers' attention projections, for each task.
 
+After Hu et al., "LoRA: Low-Rank Adaptation of Large Language Models" (2021), with a scale of 1.
+"""
+
+import math
 from dataclasses import dataclass
 
 import torch
@@ -16,13 +20,17 @@ class LowRankUpdates(Expert):
     def __init__(self, setup: Setup, rank: int) -> None:
         super().__init__()
         self.adapted = list(setup.projections)
-        self.down, self.up = nn.ParameterDict(), nn.ParameterDict()
+        self.down = nn.ParameterDict()
+        self.up = nn.ParameterDict()
         for name, (inputs, outputs) in setup.projections.items():
-            self.down[name] = (2 * torch.rand(rank, inputs) - 1) / inputs**0.5
+            down = torch.empty(rank, inputs)
+            nn.init.kaiming_uniform_(down, a=math.sqrt(5))  # as nn.Linear starts
+            self.down[name] = down
             self.up[name] = torch.zeros(outputs, rank)
 
     def adapt(self, projection: str, inputs: Tensor) -> Tensor:
-        return F.linear(F.linear(inputs, self.down[projection]), self.up[projection])
+        reduced = F.linear(inputs, self.down[projection])
+        return F.linear(reduced, self.up[projection])
 
 
 class Lora(Method):
@@ -31,7 +39,7 @@ class Lora(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        rank: Small = 4
+        rank: Small = 4  # of each update
 
     def new_expert(self) -> Expert:
         return LowRankUpdates(self.setup, self.options.rank)

@@ -40,34 +40,37 @@ class LowRankPrompts(Expert):
         return {"image": self._product("image"), "text": self._product("text")}
 
     def _product(self, modality: Modality) -> Tensor:
-        mixes = self.depth[:, None] * self.slot[modality] / self.depth.shape[1]
-        return F.linear(mixes, self.channel[modality])
+        rank = self.depth.shape[1]
+        mixes = self.depth[:, None] * self.slot[modality] / rank
+        return F.linear(mixes, self.channel[modality])  # (D, N, R) -> (D, N, C)
 
 
 def alignment_loss(image: Tensor, text: Tensor, normalise: bool) -> Tensor:
     """Each layer's image prompt (D, N, C) should match its own text prompt best, and conversely."""
-    image, text = image.mean(-1), text.mean(-1)
+    image = image.mean(-1)
+    text = text.mean(-1)
     if normalise:
         logits = 100 * F.normalize(image, dim=1) @ F.normalize(text, dim=1).T
     else:
         logits = (image / 0.01) @ (text / 0.01).T
-    return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
+    layers = torch.arange(len(logits), device=logits.device)
+    return (F.cross_entropy(logits, layers) + F.cross_entropy(logits.T, layers)) / 2
 
 
 def task_loss(prompts: Tensor, related: Tensor, temperature: float, squash_twice: bool) -> Tensor:
     """Pull the prompts (K, D·N·C) of related tasks (K, K) together and push the others apart."""
     unit = F.normalize(prompts, dim=1)
     logits = unit @ unit.T / temperature
-    if squash_twice:
+    if squash_twice:  # The released code applies a sigmoid before a loss that applies its own.
         itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
         logits = logits.sigmoid().masked_fill(itself, 1)
 
     def row_means(costs: Tensor, chosen: Tensor) -> Tensor:
         return (costs * chosen).sum(1) / chosen.sum(1).clamp(min=1)
 
-    return (
-        row_means(F.softplus(-logits), related) + row_means(F.softplus(logits), ~related)
-    ).mean()
+    attraction = row_means(F.softplus(-logits), related)
+    repulsion = row_means(F.softplus(logits), ~related)
+    return (attraction + repulsion).mean()
 
 
 class LpiM(Method):
@@ -76,12 +79,12 @@ class LpiM(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        rank: Small = 4
-        start: Start = "random"
+        rank: Small = 4  # R
+        start: Start = "random"  # how large the prompts are before training
         alignment_weight: Weight = 0.1
-        alignment_normalised: bool = True
+        alignment_normalised: bool = True  # Compare unit-length rows, or rows divided by 0.01.
         task_weight: Weight = 0.1
-        task_temperature: Positive = 0.01
+        task_temperature: Positive = 0.01  # divides the cosines between tasks' prompts
         task_squash_twice: bool = False
 
     options: Options
@@ -97,46 +100,46 @@ class LpiM(Method):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        self._constants: tuple[dict[Modality, Tensor], Tensor] | None = None
+        # The task loss's inputs that stay fixed during a task. `begin_task` computes them.
+        self._earlier_prompts: dict[Modality, Tensor] = {}  # (K - 1, D·N·C) for each tower
+        self._related = torch.empty(0)  # (K, K)
 
     def new_expert(self) -> Expert:
         return LowRankPrompts(self.setup, self.options.rank, self.options.start)
 
     def begin_task(self, task: str) -> Expert | None:
+        finished = [self._prompts_of(name) for name in self.experts]
         expert = super().begin_task(task)
-        self._constants = self._earlier_tasks() if len(self.experts) > 1 else None
+        if finished:
+            for modality in self.setup.widths:
+                rows = [prompts[modality].detach().flatten() for prompts in finished]
+                self._earlier_prompts[modality] = torch.stack(rows)
+            tasks = list(self.experts)
+            related = [[a == b or {a, b} in self.setup.related for b in tasks] for a in tasks]
+            self._related = torch.tensor(related, device=finished[0]["text"].device)
         return expert
 
     def extra_losses(self, task: str, features: Unprompted) -> dict[str, Tensor]:
-        options, prompts, losses = self.options, self._flat_prompts(task), {}
+        options = self.options
+        prompts = self._prompts_of(task)
+        losses = {}
         if options.alignment_weight:
-            image, text = (p.view(self.setup.depth, self.setup.slots, -1) for p in prompts.values())
-            aligned = alignment_loss(image, text, options.alignment_normalised)
-            losses["alignment"] = options.alignment_weight * aligned
-        if options.task_weight and self._constants:
-            earlier, related = self._constants
-            image, text = (
-                task_loss(
-                    torch.cat([earlier[modality], prompt]),
-                    related,
-                    options.task_temperature,
-                    options.task_squash_twice,
-                )
-                for modality, prompt in prompts.items()
-            )
-            losses["task"] = options.task_weight * (image + text) / 2
+            loss = alignment_loss(prompts["image"], prompts["text"], options.alignment_normalised)
+            losses["alignment"] = options.alignment_weight * loss
+        if options.task_weight and self._earlier_prompts:
+            image_loss = self._task_loss("image", prompts["image"])
+            text_loss = self._task_loss("text", prompts["text"])
+            losses["task"] = options.task_weight * (image_loss + text_loss) / 2
         return losses
 
-    def _flat_prompts(self, task: str) -> dict[Modality, Tensor]:
+    def _task_loss(self, modality: Modality, prompt: Tensor) -> Tensor:
+        options = self.options
+        prompts = torch.cat([self._earlier_prompts[modality], prompt.view(1, -1)])
+        return task_loss(
+            prompts, self._related, options.task_temperature, options.task_squash_twice
+        )
+
+    def _prompts_of(self, task: str) -> dict[Modality, Tensor]:
         expert = self.experts[task]
         assert expert is not None
-        return {modality: prompt.view(1, -1) for modality, prompt in expert.prompts().items()}
-
-    @torch.no_grad()
-    def _earlier_tasks(self) -> tuple[dict[Modality, Tensor], Tensor]:
-        """The finished tasks' prompts, and which of all tasks so far are related."""
-        tasks = list(self.experts)
-        finished = [self._flat_prompts(task) for task in tasks[:-1]]
-        earlier = {m: torch.cat([prompts[m] for prompts in finished]) for m in self.setup.widths}
-        related = [[a == b or {a, b} in self.setup.related for b in tasks] for a in tasks]
-        return earlier, torch.tensor(related, device=earlier["text"].device)
+        return expert.prompts()

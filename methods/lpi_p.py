@@ -14,7 +14,7 @@ from benchmark.method import Expert, Setup
 from benchmark.settings import Modality, Small
 from methods.lpi_m import LowRankPrompts, LpiM
 
-_MIX = 0.1
+_MIX = 0.1  # the share of the other tower in the fused slots, as in the paper
 
 
 class LowRankMap(nn.Module):
@@ -25,10 +25,13 @@ class LowRankMap(nn.Module):
 
     def __init__(self, layers: int, source: int, target: int, options: "LpiP.Options") -> None:
         super().__init__()
-        self.depth, self.source, self.target = (
-            nn.Parameter(torch.rand(rows, options.fusion_rank) - 0.5)
-            for rows in (layers, source + 1, target)
-        )
+
+        def factor(rows: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(rows, options.fusion_rank).uniform_(-0.5, 0.5))
+
+        self.depth = factor(layers)
+        self.source = factor(source + 1)
+        self.target = factor(target)
         if options.fusion_start == "released":
             nn.init.normal_(self.depth)
             nn.init.normal_(self.source)
@@ -37,8 +40,10 @@ class LowRankMap(nn.Module):
             nn.init.zeros_(self.target)
 
     def forward(self, x: Tensor, layer: int) -> Tensor:
-        mixes = x @ self.source[:-1] + self.source[-1]
-        return F.linear(mixes * (self.depth[layer] / self.depth.shape[1]), self.target)
+        rank = self.depth.shape[1]
+        weight, bias = self.source[:-1], self.source[-1]
+        mixes = (x @ weight + bias) * (self.depth[layer] / rank)
+        return F.linear(mixes, self.target)
 
 
 class FusedPrompts(LowRankPrompts):
@@ -52,7 +57,8 @@ class FusedPrompts(LowRankPrompts):
         super().__init__(setup, options.rank, options.start)
         self.fused_layers = range(1, setup.depth)
         self.residual = options.fusion == "residual"
-        image, text = setup.widths["image"], setup.widths["text"]
+        image = setup.widths["image"]
+        text = setup.widths["text"]
         self.into = nn.ModuleDict(
             {
                 "image": LowRankMap(setup.layers, text, image, options),
@@ -65,9 +71,11 @@ class FusedPrompts(LowRankPrompts):
         self, layer: int, modality: Modality, slots: Tensor, other: Tensor, scale: float
     ) -> Tensor:
         if self.residual:
-            other = self.norm["text" if modality == "image" else "image"](other.float())
-            return slots.add(self.into[modality](other, layer), alpha=_MIX * scale)
-        mixed = slots.float().lerp(self.into[modality](other.float(), layer), _MIX)
+            other_modality = "text" if modality == "image" else "image"
+            message = self.into[modality](self.norm[other_modality](other.float()), layer)
+            return slots.add(message, alpha=_MIX * scale)
+        message = self.into[modality](other.float(), layer)
+        mixed = slots.float().lerp(message, _MIX)
         normalised: Tensor = self.norm[modality](mixed)
         return normalised
 
@@ -80,6 +88,7 @@ class LpiP(LpiM):
     class Options(LpiM.Options):
         fusion: Literal["residual", "published", "none"] = "residual"
         fusion_rank: Small = 4
+        # "released": the initial values that the released code really draws, not those it intends
         fusion_start: Literal["uniform", "released"] = "uniform"
 
     options: Options

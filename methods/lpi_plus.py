@@ -34,13 +34,16 @@ class PlacedUpdates(LowRankUpdates):
 
     def __init__(self, setup: Setup, rank: int, gain: float) -> None:
         super().__init__(setup, rank)
-        self.gain, self.direction = gain, nn.Parameter(torch.zeros(setup.widths["text"], 2))
+        self.gain = gain
+        self.direction = nn.Parameter(torch.zeros(setup.widths["text"], 2))
 
     def rescore(self, boxes: Tensor, logits: Tensor, words: Tensor) -> Tensor:
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2
-        sides = torch.tanh(_SHARPNESS * (centres - logits.softmax(1)[:, None] @ centres))
-        wanted = F.normalize(words, dim=-1).sum(1) @ self.direction
-        return self.gain * (sides @ wanted[..., None])[..., 0]
+        likely_centre = logits.softmax(1)[:, None] @ centres  # (B, 1, 2)
+        sides = torch.tanh(_SHARPNESS * (centres - likely_centre))  # (B, P, 2)
+        wanted_side = F.normalize(words, dim=-1).sum(1) @ self.direction  # (B, 2)
+        agreement = (sides @ wanted_side[..., None])[..., 0]
+        return self.gain * agreement
 
 
 class LpiPlus(Method):
@@ -53,24 +56,26 @@ class LpiPlus(Method):
 
     @dataclass(frozen=True)
     class Options(Method.Options):
-        rank: Small = 4
-        layers: Small = 4
-        place_gain: Weight = 1.5
-        inherit: bool = True
+        rank: Small = 4  # of each update
+        layers: Small = 4  # how many of the towers' last layers are updated
+        place_gain: Weight = 1.5  # on the interaction of words with places; 0 removes it
+        inherit: bool = True  # whether a task starts from the previous task's expert
 
     options: Options
 
     def new_expert(self) -> Expert | None:
-        options, setup = self.options, self.setup
+        options = self.options
+        setup = self.setup
         if options.inherit and self.experts:
-            return copy.deepcopy(next(reversed(self.experts.values())))
+            previous = list(self.experts.values())[-1]
+            return copy.deepcopy(previous)
         # The backward pass ends at the lowest of these, which makes training cheap.
-        last = {
+        last_projections = {
             name: widths
             for name, widths in setup.projections.items()
             if setup.layer_of[name] >= setup.layers - options.layers
         }
-        setup = replace(setup, projections=last)
+        setup = replace(setup, projections=last_projections)
         if setup.has_boxes and options.place_gain:
             return PlacedUpdates(setup, options.rank, options.place_gain)
         return LowRankUpdates(setup, options.rank)

@@ -20,7 +20,8 @@ class CoupledPrompts(Expert):
         self.bias = nn.Parameter(linear.bias.detach().repeat(setup.depth, 1))
 
     def prompts(self) -> dict[Modality, Tensor]:
-        return {"image": self.text @ self.weight.mT + self.bias[:, None], "text": self.text}
+        image = self.text @ self.weight.mT + self.bias[:, None]
+        return {"image": image, "text": self.text}
 
 
 class Maple(Method):

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from benchmark import catalog, process
-from benchmark.runtime import Runtime
+from benchmark.compute.runtime import Runtime
+from benchmark.config import catalog
+from benchmark.utils import process
 from tests.support import seeded
 
 _SHAPE = (1576, 768, 3072)
@@ -27,7 +28,7 @@ _UNCOUNTED = {
 }
 _rows = []
 
-process.tune()
+process.configure()
 
 
 def finished(work):
@@ -43,9 +44,9 @@ def product_speed(precision, tuned=True):
     runtime = Runtime("auto", precision)
     rows, inner, columns = (n * (4 if runtime.on_gpu else 1) for n in _SHAPE)
     x, weight = (torch.randn(n, inner).to(runtime.device, runtime.dtype) for n in (rows, columns))
-    runtime.never_changing([weight])
+    runtime.mark_constant([weight])
     seconds = []
-    with runtime.mixed() if tuned else torch.no_grad():
+    with runtime.autocast() if tuned else torch.no_grad():
         for _ in range(20):
             start = time.perf_counter()
             finished(lambda: F.linear(x, weight))

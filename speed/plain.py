@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 from transformers import AutoProcessor, OwlViTForObjectDetection, SiglipModel
 
 from benchmark.method import Setup
-from benchmark.prefetch import chunks
+from benchmark.utils.prefetch import chunks
 from methods.lpi_m import LowRankPrompts
 
 _SLOTS, _DEPTH, _EVALUATION_BATCH = 16, 9, 16

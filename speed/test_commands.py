@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from benchmark import catalog
+from benchmark.config import catalog
 from benchmark.runs.results import PROVENANCE, QUERIES
 from benchmark.sweeps.grid import MOST_RUNS
 from tests.support import formats

@@ -13,13 +13,13 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from benchmark.config.resolve import resolve_data
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.data.index import read_index
 from benchmark.data.loading import load_dataset
 from benchmark.data.photos import check_photos
-from benchmark.ranks import Gallery, retrieval_ranks
-from benchmark.resolve import resolve_data
-from benchmark.storage import Cache
+from benchmark.tracks.ranks import Gallery, retrieval_ranks
+from benchmark.utils.storage import Cache
 from tests.support import formats
 
 

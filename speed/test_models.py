@@ -4,18 +4,18 @@ import pytest
 import torch
 from torchvision.ops import deform_conv2d
 
-from benchmark import catalog
+from benchmark.backbones.encoding import encode_all
 from benchmark.backbones.glip.deform import Sampling, deform_conv
 from benchmark.backbones.glip.head import as_cells
+from benchmark.compute.runtime import Runtime
+from benchmark.config import catalog
+from benchmark.config.method_source import method_class
+from benchmark.config.resolve import resolve
+from benchmark.data.examples import tower_input
 from benchmark.data.loading import load_dataset
-from benchmark.encoding import encode_all
-from benchmark.features import item_of
-from benchmark.launch import run
-from benchmark.method_source import method_class
-from benchmark.resolve import resolve
-from benchmark.routers.kmeans import NearestCentre
-from benchmark.runtime import Runtime
-from benchmark.storage import Cache
+from benchmark.engine.launch import run
+from benchmark.routing.kmeans import NearestCentre
+from benchmark.utils.storage import Cache
 from speed.plain import PLAIN, Plain
 from tests.support import parts
 from tests.support.parts import BACKBONES
@@ -72,7 +72,7 @@ def test_routing(measure, flags, backbone, size):
     built = parts.build(flags(backbone, "lpi_p", size))
 
     def route(modality):
-        items = [item_of(example, modality)[1] for example in built.examples("test")]
+        items = [tower_input(example, modality)[1] for example in built.examples("test")]
         features = encode_all(built.backbone, modality, items, None)
         router = NearestCentre(modality, 0)
         router.keys = [features[:5]] * 12
@@ -142,14 +142,14 @@ def test_deformable_convolution(measure, kind, side):
         for n in (256, 18, 9)
     ]
     kernel = torch.randn(256, 256, 3, 3, device=runtime.device)
-    runtime.never_changing([matrix := kernel.flatten(1).to(runtime.dtype, copy=True)])
+    runtime.mark_constant([matrix := kernel.flatten(1).to(runtime.dtype, copy=True)])
     sampling = runtime.upload(Sampling.of_map(side, side, stride=1))
 
     def forward():
         if kind == "torchvision":
             return deform_conv2d(*maps[:2], kernel, padding=1, mask=maps[2])
         cells, offsets, mask = (as_cells([planes]) for planes in maps)
-        with runtime.mixed():
+        with runtime.autocast():
             return deform_conv(cells, sampling, offsets, mask, matrix, None)
 
     assert measure(lambda: torch.autograd.grad(forward().sum(), maps), 1, rounds=5)[0].any()

@@ -3,8 +3,8 @@
 import graphlib
 import re
 
-from benchmark import catalog
-from benchmark.source_files import imported_files
+from benchmark.config import catalog
+from benchmark.config.source_files import imported_files
 from tests.support.parts import BACKBONES
 
 ROOT = catalog.PACKAGE.parent

@@ -55,7 +55,7 @@ def test_recall_on_the_tiny_suites_has_room_to_move():
 @pytest.mark.parametrize("method", TRAINED_METHODS)
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_baselines_hold_with_other_kernels(suite, method, tmp_path, monkeypatch):
-    monkeypatch.setattr("benchmark.cpu_kernels.available", lambda dtype: False)
+    monkeypatch.setattr("benchmark.compute.cpu_kernels.available", lambda dtype: False)
     status, out, _ = call(
         "check", fresh(suite, method, tmp_path / "cache"), against=BASELINES / suite / method
     )
@@ -69,7 +69,7 @@ def test_a_broken_method_is_caught(suite, broken, cache, monkeypatch):
         monkeypatch.setattr(Backbone, "_fuse", lambda self, streams, *_: streams)
     elif broken == "routing shuffled":
         monkeypatch.setattr(
-            "benchmark.routers.kmeans.NearestCentre.route",
+            "benchmark.routing.kmeans.NearestCentre.route",
             lambda self, rows: torch.arange(len(rows)) % len(self.keys),
         )
     folder = fresh(suite, "lpi_p", cache, **{"prompts.deep": broken != "deep prompts dropped"})

@@ -21,10 +21,10 @@ from torch import Tensor, nn
 
 from benchmark.backbones.projections import AdaptedProjections
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
+from benchmark.compute.runtime import Runtime
 from benchmark.data.examples import Text
 from benchmark.errors import BenchmarkError
 from benchmark.method import Expert
-from benchmark.runtime import Runtime
 from benchmark.settings import Modality, Settings
 
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
@@ -55,7 +55,7 @@ class Backbone(ABC):
         self.runtime = runtime
         self.load(files)
         self.model.requires_grad_(False).eval().to(runtime.device)
-        runtime.never_changing(self.model.parameters())
+        runtime.mark_constant(self.model.parameters())
         self.towers: dict[Modality, Tower] = {"image": self.image, "text": self.text}
         self.layers = min(self.image.layers, self.text.layers)
         self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
@@ -89,8 +89,10 @@ class Backbone(ABC):
         return torch.from_numpy(np.stack([np.asarray(self.resize(image)) for image in images]))
 
     def tokens(self, texts: Sequence[Text], expert: Expert | None) -> Tokens:
+        """The texts as this expert needs them, with room for its slots."""
         inserted = self.inserted("text", expert)
         prompted = "text" in self.prompted_towers(expert)
+        # Overlaid slots lie on the first positions, so a short text is padded to have them.
         least = self.settings.prompts.slots if prompted and not inserted else 0
         if self.settings.model.filler_words and not prompted:
             filler = "X " * self.settings.model.filler_words
@@ -122,14 +124,13 @@ class Backbone(ABC):
 
     def inserted(self, modality: Modality, expert: Expert | None) -> int:
         """How many tokens this expert adds to a tower."""
-        prompts = self.settings.prompts
-        kind, keep = {
-            "image": (prompts.image, prompts.keep_patches),
-            "text": (prompts.text, prompts.keep_words),
-        }[modality]
         if expert is None or modality not in self.prompted_towers(expert):
             return 0
-        return prompts.slots if kind == "inserted" or (keep and expert.overwrites) else 0
+        prompts = self.settings.prompts
+        kind = prompts.image if modality == "image" else prompts.text
+        keeps_content = prompts.keep_patches if modality == "image" else prompts.keep_words
+        is_inserted = kind == "inserted" or (keeps_content and expert.overwrites)
+        return prompts.slots if is_inserted else 0
 
     def check_fits(self, expert: Expert) -> None:
         """Refuse prompts that this model has no place for."""
@@ -145,14 +146,15 @@ class Backbone(ABC):
                 )
         if any(layer >= len(prompts.get(m, ())) for layer in expert.fused_layers for m in OTHER):
             raise BenchmarkError("A fused layer needs a prompt in both towers.")
-        if (depth := max(map(len, prompts.values()), default=0)) > self.layers:
+        depth = max(map(len, prompts.values()), default=0)
+        if depth > self.layers:
             raise BenchmarkError(
                 f"{self.label} has {self.layers} layers, fewer than --prompts.depth {depth}."
             )
         inserted = self.inserted("text", expert)
         fits = self.text.room(inserted) >= (3 if inserted else slots)
         probe = self._embed("image", self._probe["image"], self.inserted("image", expert))
-        if prompts and (not fits or self.image.read(probe, 0, slots).shape[1] != slots):
+        if prompts and (not fits or self.image.read_slots(probe, 0, slots).shape[1] != slots):
             raise BenchmarkError(f"{self.label} has no room for --prompts.slots {slots}.")
 
     def encode(
@@ -185,21 +187,26 @@ class Backbone(ABC):
         if expert and expert.adapted:
             weights = {name: self.projections[name] for name in expert.adapted}
             adapted = AdaptedProjections(weights, expert.adapt)
-        for layer in range(max(self.towers[m].layers for m in streams)):
-            now = {
-                m: p[layer] * self._scale(m, layer) for m, p in prompts.items() if layer < len(p)
+        layers = max(self.towers[modality].layers for modality in streams)
+        for layer in range(layers):
+            layer_prompts = {
+                modality: prompt[layer] * self._scale(modality, layer)
+                for modality, prompt in prompts.items()
+                if layer < len(prompt)
             }
-            if expert and now:
+            if expert and layer_prompts:
                 fused = layer in expert.fused_layers
-                per_query = "image" in now and now["image"].ndim > 2
+                per_query = "image" in layer_prompts and layer_prompts["image"].ndim > 2
                 if pairing is not None and (fused or per_query):
-                    streams["image"], pairing = streams["image"].select(pairing), None
-                for modality in (m for m in inputs if m in now):
-                    streams[modality] = self._prompt(
-                        modality, streams[modality], layer, now[modality], expert
-                    )
+                    streams["image"] = streams["image"].select(pairing)
+                    pairing = None
+                for modality in inputs:
+                    if modality in layer_prompts:
+                        streams[modality] = self._write_prompt(
+                            modality, streams[modality], layer, layer_prompts[modality], expert
+                        )
                 if fused:
-                    streams = self._fuse(streams, layer, now, expert)
+                    streams = self._fuse(streams, layer, layer_prompts, expert)
             streams = {m: self._step(m, stream, layer, adapted) for m, stream in streams.items()}
         return streams, pairing
 
@@ -212,10 +219,11 @@ class Backbone(ABC):
         return prompts if self.settings.prompts.deep else {m: p[:1] for m, p in prompts.items()}
 
     def normalise(self, pixels: Tensor) -> Tensor:
+        """From bytes (B, S, S, 3) to the floats (B, 3, S, S) that the model takes."""
         return ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
 
     def _embed(self, modality: Modality, inputs: Any, inserted: int) -> Stream:
-        with self.runtime.mixed():
+        with self.runtime.autocast():
             inputs = self.normalise(inputs) if modality == "image" else inputs
             return self.towers[modality].embed(inputs, inserted)
 
@@ -227,16 +235,16 @@ class Backbone(ABC):
         adapted: AdaptedProjections | None = None,
     ) -> Stream:
         tower = self.towers[modality]
-        with self.runtime.mixed(), adapted or nullcontext():
+        with self.runtime.autocast(), adapted or nullcontext():
             return tower.step(stream, layer) if layer < tower.layers else stream
 
-    def _prompt(
+    def _write_prompt(
         self, modality: Modality, stream: Stream, layer: int, prompt: Tensor, expert: Expert
     ) -> Stream:
         tower = self.towers[modality]
-        slots = tower.read(stream, layer, prompt.shape[-2])
+        slots = tower.read_slots(stream, layer, prompt.shape[-2])
         slots = prompt.expand_as(slots) if expert.overwrites else slots + prompt
-        return replace(tower.write(stream, layer, slots), one_prompt=prompt.ndim == 2)
+        return replace(tower.write_slots(stream, layer, slots), one_prompt=prompt.ndim == 2)
 
     def _fuse(
         self,
@@ -247,16 +255,20 @@ class Backbone(ABC):
     ) -> dict[Modality, Stream]:
         count = self.settings.prompts.slots
         # A tower that runs alone, as in retrieval, reads the other's prompt instead of its state.
-        shown = prompts | {m: self.towers[m].show(s, layer, count) for m, s in streams.items()}
+        shown = prompts | {
+            m: self.towers[m].fusion_source(s, layer, count) for m, s in streams.items()
+        }
         fused = {}
         for modality, stream in streams.items():
-            tower, scale = self.towers[modality], self._scale(modality, layer)
-            slots = tower.read(stream, layer, count)
+            tower = self.towers[modality]
+            scale = self._scale(modality, layer)
+            slots = tower.read_slots(stream, layer, count)
             slots = expert.fuse(layer, modality, slots, shown[OTHER[modality]], scale)
-            fused[modality] = tower.write(stream, layer, slots)
+            fused[modality] = tower.write_slots(stream, layer, slots)
         return fused
 
     def _scale(self, modality: Modality, layer: int) -> float:
+        """The factor on a layer's prompt, which makes its size relative to the tokens' own."""
         scale = self.settings.prompts.scale
         if scale == "least":  # CLIP's image stream shrinks sevenfold in its first layer.
             return min(self._rms[modality][layer : layer + 2])
@@ -295,7 +307,9 @@ class Backbone(ABC):
 
 
 class RetrievalBackbone(Backbone):
-    logit_scale: float
+    """Embeds images and texts apart, in one space."""
+
+    logit_scale: float  # the factor on cosines in the contrastive loss
     towers_of_query: ClassVar = {"image": ("image",), "text": ("text",)}
 
 
@@ -309,6 +323,8 @@ class Pairs(NamedTuple):
 
 
 class GroundingBackbone(Backbone):
+    """Finds the boxes that fit an expression."""
+
     towers_of_query: ClassVar = {"image": ("image", "text")}
 
     def run_pairs(
@@ -336,7 +352,8 @@ class GroundingBackbone(Backbone):
     @abstractmethod
     def losses(
         self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
-    ) -> dict[str, Tensor]: ...
+    ) -> dict[str, Tensor]:
+        """The model's own detection losses, by name."""
 
     @abstractmethod
     def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:

@@ -20,7 +20,7 @@ from benchmark.backbones.weights import (
     model_files,
     uninitialised,
 )
-from benchmark.errors import BenchmarkError, unknown
+from benchmark.errors import BenchmarkError, unknown_name
 from benchmark.settings import Settings
 
 _WEIGHTS_FILE = "open_clip_model.safetensors"
@@ -28,11 +28,14 @@ _MOST_ELONGATED = 20
 _PLAIN_TEXT_KEYS = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
 
 
-def _some_rows(block: Any, hidden: Tensor, rows: slice, mask: Tensor | None = None) -> Tensor:
+def _block_at_positions(
+    block: Any, hidden: Tensor, rows: slice, mask: Tensor | None = None
+) -> Tensor:
     """A block's output at these positions only. They still attend to all."""
     normed = block.ln_1(hidden)
     mask = None if mask is None else mask[..., rows, :]
-    hidden = hidden[:, rows] + block.ls_1(block.attention(normed[:, rows], normed, normed, mask))
+    attended = block.attention(normed[:, rows], normed, normed, mask)
+    hidden = hidden[:, rows] + block.ls_1(attended)
     output: Tensor = hidden + block.ls_2(block.mlp(block.ln_2(hidden)))
     return output
 
@@ -40,8 +43,10 @@ def _some_rows(block: Any, hidden: Tensor, rows: slice, mask: Tensor | None = No
 class _ImageTower(Tower):
     def __init__(self, visual: Any, quiet_slots: bool) -> None:
         self.quiet_slots = quiet_slots
-        self.model, self.blocks = visual, visual.transformer.resblocks
-        self.layers, self.width = len(self.blocks), visual.transformer.width
+        self.model = visual
+        self.blocks = visual.transformer.resblocks
+        self.layers = len(self.blocks)
+        self.width = visual.transformer.width
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         patches = self.model.conv1(inputs).flatten(2).mT.float()
@@ -57,7 +62,7 @@ class _ImageTower(Tower):
         hidden = stream.hidden if layer else self.model.ln_pre(stream.hidden)
         pools_class_token = self.model.pool_type == "tok" and self.model.attn_pool is None
         if layer == self.layers - 1 and pools_class_token:
-            return Stream(_some_rows(self.blocks[layer], hidden, slice(1), stream.mask))
+            return Stream(_block_at_positions(self.blocks[layer], hidden, slice(1), stream.mask))
         return replace(stream, hidden=self.blocks[layer](hidden, attn_mask=stream.mask))
 
     def pool(self, stream: Stream) -> Tensor:
@@ -68,9 +73,12 @@ class _ImageTower(Tower):
 class _TextTower(CausalTextTower):
     def __init__(self, model: Any, quiet_slots: bool) -> None:
         self.quiet_slots = quiet_slots
-        self.model, self.blocks = model, model.transformer.resblocks
-        self.layers, self.width = len(self.blocks), model.transformer.width
-        self.tokenizer, self.limit = open_clip.SimpleTokenizer(), model.context_length
+        self.model = model
+        self.blocks = model.transformer.resblocks
+        self.layers = len(self.blocks)
+        self.width = model.transformer.width
+        self.tokenizer = open_clip.SimpleTokenizer()
+        self.limit = model.context_length
 
     def token_ids(self, words: str) -> list[int]:
         tokenizer = self.tokenizer
@@ -94,12 +102,14 @@ class _TextTower(CausalTextTower):
         hidden = stream.hidden
         if layer == 0:
             hidden = hidden + self._positions(stream)
-        block, shared, mask = self.blocks[layer], 1 + stream.inserted, stream.mask
+        block = self.blocks[layer]
+        shared = 1 + stream.inserted
+        mask = stream.mask
         if not (stream.inserted and stream.one_prompt) or mask is None:
             return replace(stream, hidden=block(hidden, attn_mask=mask))
         # The start token and the slots see no word, so they are the same in every text.
         prefix = block(hidden[:1, :shared], attn_mask=mask[..., :shared, :shared])
-        words = _some_rows(block, hidden, slice(shared, None), mask)
+        words = _block_at_positions(block, hidden, slice(shared, None), mask)
         return replace(stream, hidden=torch.cat([prefix.expand(len(words), -1, -1), words], dim=1))
 
     def pool(self, stream: Stream) -> Tensor:
@@ -148,7 +158,7 @@ class Clip(RetrievalBackbone):
         if config["quick_gelu"]:
             for mlp in (block.mlp for encoder in encoders for block in encoder.resblocks):
                 mlp.gelu = quick_gelu.fold_into(mlp.c_fc, mlp.c_proj)
-        self.runtime.narrow(self.model.visual.conv1, *encoders)
+        self.runtime.cast(self.model.visual.conv1, *encoders)
 
     def resize(self, image: Image.Image) -> Image.Image:
         if self._squash:
@@ -164,12 +174,14 @@ def _describe(settings: Settings) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """The model's name, its configuration, and what open_clip knows of its pretrained tag."""
     name, _, tag = str(settings.model.architecture).partition("/")
     if name not in open_clip.list_models():
-        raise unknown("open_clip model", name, filter(_is_plain_vit, open_clip.list_models()))
+        raise unknown_name("open_clip model", name, filter(_is_plain_vit, open_clip.list_models()))
     if not _is_plain_vit(name):
         raise BenchmarkError(f"{name} is not made of open_clip's own ViT and causal text encoder.")
-    if tag and tag not in (tags := open_clip.list_pretrained_tags_by_model(name)):
-        raise unknown(f"tag of {name}", tag, tags)
-    config, pretrained = open_clip.get_model_config(name), open_clip.get_pretrained_cfg(name, tag)
+    tags = open_clip.list_pretrained_tags_by_model(name)
+    if tag and tag not in tags:
+        raise unknown_name(f"tag of {name}", tag, tags)
+    config = open_clip.get_model_config(name)
+    pretrained = open_clip.get_pretrained_cfg(name, tag)
     config["quick_gelu"] = config.get("quick_gelu") or pretrained.get("quick_gelu", False)
     return name, config, pretrained
 

@@ -10,10 +10,10 @@ per_recipe:
     batch_size: 16
     train: {optimizer: adamw, rate: 0.01, warmup_steps: 30}
     per_method:
-      maple: {train: {rate: 0.001}}
-      lpi_m: {train: {rate: 0.03}}
-      lpi_p: {train: {rate: 0.03}}
-      sequential: {train: {rate: 0.03}}
+      maple: {train: {rate: 0.003}}
+      lpi_m: {train: {rate: 0.05}}
+      lpi_p: {train: {rate: 0.05}}
+      sequential: {train: {rate: 0.05}}
       lora: {train: {rate: 0.001}}
       lpi_plus: {train: {rate: 0.003}}
   paper:  # The settings of the paper's released code.

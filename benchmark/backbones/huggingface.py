@@ -42,7 +42,8 @@ class TransformersBackbone(Backbone):
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:
         repository = str(settings.model.architecture)
-        images_file, vocabulary = _IMAGES_FILE, cls.vocabulary_files
+        images_file = _IMAGES_FILE
+        vocabulary = cls.vocabulary_files
         if settings.weights:  # Today's `save_pretrained` writes other files than the hub holds.
             path = Path(settings.weights)
             folder = path if path.is_dir() else path.parent

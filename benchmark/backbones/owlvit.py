@@ -18,14 +18,16 @@ from benchmark.backbones import quick_gelu
 from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
 from benchmark.backbones.huggingface import TransformersBackbone
 from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
-from benchmark.boxes import HIT_OVERLAP, overlaps
+from benchmark.compute.boxes import HIT_OVERLAP, overlaps
 from benchmark.method import Expert
 
 
 class _ImageTower(Tower):
     def __init__(self, detector: Any) -> None:
-        self.detector, self.model = detector, detector.owlvit.vision_model
-        self.layers, self.width = len(self.model.encoder.layers), self.model.config.hidden_size
+        self.detector = detector
+        self.model = detector.owlvit.vision_model
+        self.layers = len(self.model.encoder.layers)
+        self.width = self.model.config.hidden_size
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
@@ -47,8 +49,10 @@ class _ImageTower(Tower):
 
 class _TextTower(CausalTextTower):
     def __init__(self, owlvit: Any, tokenizer: Any) -> None:
-        self.model, self.projection = owlvit.text_model, owlvit.text_projection
-        self.layers, self.width = len(self.model.encoder.layers), self.projection.in_features
+        self.model = owlvit.text_model
+        self.projection = owlvit.text_projection
+        self.layers = len(self.model.encoder.layers)
+        self.width = self.projection.in_features
         self.tokenizer = tokenizer
         self.limit = self.model.config.max_position_embeddings
 
@@ -80,15 +84,17 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
 
     def load(self, files: Sequence[Path]) -> None:
         tokenizer = self.load_pretrained(files)
-        owlvit, vision = self.model.owlvit, self.model.config.vision_config
-        self.image, self.text = _ImageTower(self.model), _TextTower(owlvit, tokenizer)
+        owlvit = self.model.owlvit
+        vision = self.model.config.vision_config
+        self.image = _ImageTower(self.model)
+        self.text = _TextTower(owlvit, tokenizer)
         side = self.image_size // vision.patch_size
         self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)
         encoders = [owlvit.vision_model.encoder, owlvit.text_model.encoder]
         for mlp in (layer.mlp for encoder in encoders for layer in encoder.layers):
             if mlp.config.hidden_act == "quick_gelu":
                 mlp.activation_fn = quick_gelu.fold_into(mlp.fc1, mlp.fc2)
-        self.runtime.narrow(*encoders, owlvit.vision_model.embeddings)
+        self.runtime.cast(*encoders, owlvit.vision_model.embeddings)
 
     def predict(self, pairs: Pairs, expert: Expert | None) -> tuple[Tensor, Tensor]:
         """Logits (B, P) and corners in 0..1 (B, P, 4)."""
@@ -97,7 +103,8 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         centred = (self.model.box_head(patches) + self._box_bias).sigmoid()
         boxes = box_convert(centred, "cxcywh", "xyxy")
         if pairing is not None:
-            patches, boxes = patches.index_select(0, pairing), boxes.index_select(0, pairing)
+            patches = patches.index_select(0, pairing)
+            boxes = boxes.index_select(0, pairing)
         logits, _ = self.model.class_head(patches, self.text.pool(streams["text"])[:, None], None)
         logits = logits[..., 0]
         if expert and expert.rescores_boxes:
@@ -117,9 +124,12 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         iou, giou = overlaps(boxes.detach(), truth[:, None])
         best = giou.argmax(1, keepdim=True)
         hits = (iou >= HIT_OVERLAP).scatter(1, best, True)
-        ranking = logits.logsumexp(1) - logits.masked_fill(~hits, -torch.inf).logsumexp(1)
+        hit_logits = logits.masked_fill(~hits, -torch.inf)
+        ranking = logits.logsumexp(1) - hit_logits.logsumexp(1)
         matched = boxes.take_along_dim(best[..., None], dim=1)[:, 0]
-        box = (matched - truth).abs().sum(1) + 1 - overlaps(matched, truth)[1]
+        l1_distance = (matched - truth).abs().sum(1)
+        _, matched_giou = overlaps(matched, truth)
+        box = l1_distance + 1 - matched_giou
         return {"ranking": ranking @ weight, "box": box @ weight}
 
     def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:

@@ -11,8 +11,8 @@ from transformers import SiglipModel
 from benchmark.backbones.base import RetrievalBackbone
 from benchmark.backbones.huggingface import TransformersBackbone
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
+from benchmark.compute.runtime import Runtime
 from benchmark.data.examples import Text
-from benchmark.runtime import Runtime
 
 
 class _SiglipTower(Tower):
@@ -20,7 +20,8 @@ class _SiglipTower(Tower):
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.layers, self.width = len(model.encoder.layers), model.config.hidden_size
+        self.layers = len(model.encoder.layers)
+        self.width = model.config.hidden_size
 
     def step(self, stream: Stream, layer: int) -> Stream:
         return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, None))
@@ -36,7 +37,7 @@ class _ImageTower(_SiglipTower):
         return Stream(self._with_slots(hidden, inserted), inserted)
 
     def pool(self, stream: Stream) -> Tensor:
-        with self.runtime.mixed():
+        with self.runtime.autocast():
             pooled: Tensor = self.model.head(self.model.post_layernorm(self.without_slots(stream)))
         return pooled
 
@@ -45,7 +46,8 @@ class _TextTower(_SiglipTower, TextTower):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model)
         self.tokenizer = tokenizer
-        self.limit, self.pad_id = model.config.max_position_embeddings, tokenizer.pad_token_id
+        self.limit = model.config.max_position_embeddings
+        self.pad_id = tokenizer.pad_token_id
 
     def token_ids(self, words: str) -> list[int]:
         return list(self.tokenizer.encode(words, verbose=False))
@@ -69,7 +71,9 @@ class Siglip(TransformersBackbone, RetrievalBackbone):
 
     def load(self, files: Sequence[Path]) -> None:
         tokenizer = self.load_pretrained(files)
-        vision, text = self.model.vision_model, self.model.text_model
-        self.image, self.text = _ImageTower(vision, self.runtime), _TextTower(text, tokenizer)
+        vision = self.model.vision_model
+        text = self.model.text_model
+        self.image = _ImageTower(vision, self.runtime)
+        self.text = _TextTower(text, tokenizer)
         self.logit_scale = self.model.logit_scale.exp().item()
-        self.runtime.narrow(vision.embeddings, vision.encoder, text.encoder)
+        self.runtime.cast(vision.embeddings, vision.encoder, text.encoder)

@@ -26,8 +26,8 @@ class Stream:
     """A tower's state between two layers."""
 
     hidden: Tensor  # (B, T, C), or a map with channels last
-    inserted: int = 0
-    mask: Tensor | None = None
+    inserted: int = 0  # how many of the tokens are inserted slots
+    mask: Tensor | None = None  # added to the attention scores
     ends: Tensor | None = None  # (B,): where each text's end token is
     maps: tuple[Tensor, ...] = ()  # outputs of finished stages
     one_prompt: bool = True  # whether all rows got the same prompts
@@ -45,35 +45,38 @@ class Tower(ABC):
     """
 
     layers: int
-    width: int
-    start_tokens = 1
+    width: int  # C
+    start_tokens = 1  # how many tokens stand before the words or patches
 
     @abstractmethod
     def embed(self, inputs: Any, inserted: int) -> Stream:
         """The state before the first layer, with `inserted` empty slots."""
 
     @abstractmethod
-    def step(self, stream: Stream, layer: int) -> Stream: ...
+    def step(self, stream: Stream, layer: int) -> Stream:
+        """Run one layer."""
 
     @abstractmethod
     def pool(self, stream: Stream) -> Tensor:
         """One vector an item, from the state after the last layer."""
 
-    def read(self, stream: Stream, layer: int, count: int) -> Tensor:
+    def read_slots(self, stream: Stream, layer: int, count: int) -> Tensor:
         """The slots, (B, N, C)."""
         first = self.start_tokens if stream.inserted else 0
         return stream.hidden[:, first : first + count]
 
-    def write(self, stream: Stream, layer: int, slots: Tensor) -> Stream:
+    def write_slots(self, stream: Stream, layer: int, slots: Tensor) -> Stream:
         first = self.start_tokens if stream.inserted else 0
-        before, after = stream.hidden[:, :first], stream.hidden[:, first + slots.shape[1] :]
+        before = stream.hidden[:, :first]
+        after = stream.hidden[:, first + slots.shape[1] :]
         return replace(stream, hidden=torch.cat([before, slots, after], dim=1))
 
-    def show(self, stream: Stream, layer: int, count: int) -> Tensor:
+    def fusion_source(self, stream: Stream, layer: int, count: int) -> Tensor:
         """What the other tower's fusion reads, (B, N, C)."""
-        return self.read(stream, layer, count)
+        return self.read_slots(stream, layer, count)
 
     def _with_slots(self, hidden: Tensor, count: int) -> Tensor:
+        """Insert `count` zero tokens after the start token."""
         empty = hidden.new_zeros(len(hidden), count, hidden.shape[2])
         return torch.cat(
             [hidden[:, : self.start_tokens], empty, hidden[:, self.start_tokens :]], dim=1
@@ -100,7 +103,7 @@ class Tower(ABC):
 
 
 class TextTower(Tower):
-    limit: int
+    limit: int  # the most tokens that the model takes
     pad_id = 0
 
     @abstractmethod
@@ -137,8 +140,8 @@ class CausalTextTower(TextTower):
         assert stream.ends is not None
         return stream.hidden.take_along_dim(stream.ends[:, None, None], dim=1)[:, 0]
 
-    def show(self, stream: Stream, layer: int, count: int) -> Tensor:
+    def fusion_source(self, stream: Stream, layer: int, count: int) -> Tensor:
         if not stream.inserted:
-            return self.read(stream, layer, count)
+            return self.read_slots(stream, layer, count)
         # Inserted slots come before the words and never see them; the end token has seen them all.
         return self._end_token(stream)[:, None].expand(-1, count, -1)

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from benchmark.errors import BenchmarkError, some
+from benchmark.errors import BenchmarkError, first_few
 
 # A publisher's later upload must not change a published result.
 REVISIONS = {
@@ -67,8 +67,9 @@ def model_files(local: str | None, repository: str, names: Sequence[str]) -> lis
     path = Path(local)
     folder, first = (path, path / names[0]) if path.is_dir() else (path.parent, path)
     paths = [first, *(folder / name for name in names[1:])]
-    if missing := [path for path in paths if not path.is_file()]:
-        raise BenchmarkError(f"The backbone's files are missing: {some(missing)}.")
+    missing = [path for path in paths if not path.is_file()]
+    if missing:
+        raise BenchmarkError(f"The backbone's files are missing: {first_few(missing)}.")
     if path.is_dir() and (folder / _ADAPTER_FILE).exists():
         raise BenchmarkError(
             f"{folder} holds an adapter ({_ADAPTER_FILE}), which would be ignored. Merge it into "
@@ -155,19 +156,22 @@ def fitting_tensors(
     prefixes = [name.removesuffix(longest) for name in found if f".{name}".endswith(f".{longest}")]
     prefix = prefixes[0] if len(prefixes) == 1 else ""
     found = {name.removeprefix(prefix): tensor for name, tensor in found.items()}
-    if missing := [name for name in shapes if name not in found]:
-        raise BenchmarkError(f"{path} lacks these tensors: {some(missing, 5)}.")
-    if misshapen := [
+    missing = [name for name in shapes if name not in found]
+    if missing:
+        raise BenchmarkError(f"{path} lacks these tensors: {first_few(missing, 5)}.")
+    misshapen = [
         f"{name} is {tuple(found[name].shape)}, not {tuple(shape)}"
         for name, shape in shapes.items()
         if tuple(found[name].shape) != tuple(shape)
-    ]:
-        raise BenchmarkError(f"{path} does not fit the model: {some(misshapen, 5, '; ')}.")
+    ]
+    if misshapen:
+        raise BenchmarkError(f"{path} does not fit the model: {first_few(misshapen, 5, '; ')}.")
     allowed = re.compile(f"{_CONSTANTS}|{spare}")
-    if unused := [name for name in found if name not in shapes and not allowed.fullmatch(name)]:
+    unused = [name for name in found if name not in shapes and not allowed.fullmatch(name)]
+    if unused:
         raise BenchmarkError(
-            f"{path} holds tensors that the model has no place for: {some(unused, 5)}. Without "
-            "them it would be another model. Merge any adapter into the weights, "
+            f"{path} holds tensors that the model has no place for: {first_few(unused, 5)}. "
+            "Without them it would be another model. Merge any adapter into the weights, "
             "and remove the rest."
         )
     return {name: found[name] for name in shapes}

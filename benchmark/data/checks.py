@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from benchmark.data.annotations import Record
 from benchmark.data.examples import TRAIN, Box, Picture
-from benchmark.errors import some
+from benchmark.errors import first_few
 
 MOST_CHARACTERS = 10_000
 _BOX_SLACK = 2  # pixels; published boxes overhang a little
@@ -26,7 +26,7 @@ def photos_of_several_tasks(records: Iterable[Record]) -> Iterator[str]:
     first: dict[str, str | None] = {}
     for record in records:
         if first.setdefault(record.photo, record.task) != record.task:
-            tasks = some([first[record.photo], record.task])
+            tasks = first_few([first[record.photo], record.task])
             yield f"Photo {record.photo} is in two tasks ({tasks}); retrieval allows one."
 
 
@@ -37,7 +37,8 @@ def text_fault(words: str) -> str | None:
 
 
 def box_fault(box: Box, picture: Picture) -> str | None:
-    (x, y, width, height), size = box, picture.size
+    (x, y, width, height) = box
+    size = picture.size
     if not all(map(math.isfinite, box)) or min(width, height) <= 0:
         return f"the box {box}, which has no area"
     if max(width, height) <= 1:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from benchmark.data.examples import TRAIN, Picture, Splits
 from benchmark.data.manifest import Manifest
-from benchmark.errors import BenchmarkError, some
-from benchmark.storage import digest
+from benchmark.errors import BenchmarkError, first_few
+from benchmark.utils.storage import digest
 
 GENERATED = "generated"
 
@@ -49,10 +49,10 @@ class Dataset:
 
     def require_sound(self, for_training: bool) -> None:
         if self.faults:
-            listed = some(self.faults, separator="\n  ")
+            listed = first_few(self.faults, separator="\n  ")
             raise BenchmarkError(
                 f"The data has faults (`data inspect` lists them all):\n  {listed}"
             )
         untrained = [task for task in self.tasks if task not in self.splits.get(TRAIN, {})]
         if for_training and untrained:
-            raise BenchmarkError(f"The data has no training example for: {some(untrained)}.")
+            raise BenchmarkError(f"The data has no training example for: {first_few(untrained)}.")

@@ -1,9 +1,11 @@
 """The form that every source of data is read into."""
 
 import unicodedata
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from PIL import Image
+
+from benchmark.settings import Modality
 
 Box = tuple[float, float, float, float]  # x, y, width, height in pixels
 Spans = tuple[tuple[int, int], ...]  # character ranges, the end excluded
@@ -55,3 +57,10 @@ Splits = dict[str, dict[str, list[Example]]]  # split -> task -> examples; never
 def task_key(name: str) -> str:
     """What all spellings of one task's name share."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def tower_input(example: Example, modality: Modality) -> tuple[str, Any]:
+    """A key that equal inputs share, and what one tower sees of the example."""
+    if modality == "image":
+        return example.picture.digest, example.picture
+    return example.text.words, Text(example.text.words)

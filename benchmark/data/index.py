@@ -4,13 +4,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmark import progress
 from benchmark.data.annotations import MOST_RECORDS, Annotations, Layout, Record
 from benchmark.data.examples import task_key
 from benchmark.data.readers import find_layouts
-from benchmark.errors import BenchmarkError, some
+from benchmark.errors import BenchmarkError, first_few
 from benchmark.settings import Settings
-from benchmark.storage import Cache, digest, source_digest, stamp
+from benchmark.utils import progress
+from benchmark.utils.storage import Cache, digest, source_digest, stamp
 
 
 class Index(NamedTuple):
@@ -22,7 +22,8 @@ class Index(NamedTuple):
 def read_index(settings: Settings, cache: Cache) -> Index:
     if settings.data is None:
         raise BenchmarkError(f"The suite {settings.suite} needs --data PATH.")
-    if not (data := Path(settings.data)).exists():
+    data = Path(settings.data)
+    if not data.exists():
         raise BenchmarkError(f"The data is missing: there is no {data}.")
     layout, *others = find_layouts(settings, data)
     if others:
@@ -33,7 +34,8 @@ def read_index(settings: Settings, cache: Cache) -> Index:
         (layout.name, settings.track),
         source_digest(Path(__file__).parent.rglob("*.py")),
     )
-    if (annotations := cache.read(name, Annotations)) is None:
+    annotations = cache.read(name, Annotations)
+    if annotations is None:
         with progress.bar("Reading annotations", None):
             annotations = _canonical(layout.read(), layout)
         cache.write(name, annotations)
@@ -43,10 +45,13 @@ def read_index(settings: Settings, cache: Cache) -> Index:
 def _canonical(annotations: Annotations, layout: Layout) -> Annotations:
     """Neither a format's order of records nor its stray spaces may change a result."""
     if len(annotations.records) > MOST_RECORDS:
-        raise BenchmarkError(f"{some(layout.files)}: over the limit of {MOST_RECORDS:,} texts.")
-    if unlisted := {record.photo for record in annotations.records} - annotations.photos.keys():
         raise BenchmarkError(
-            f"{some(layout.files)} annotate unlisted photos: {some(sorted(unlisted))}."
+            f"{first_few(layout.files)}: over the limit of {MOST_RECORDS:,} texts."
+        )
+    unlisted = {record.photo for record in annotations.records} - annotations.photos.keys()
+    if unlisted:
+        raise BenchmarkError(
+            f"{first_few(layout.files)} annotate unlisted photos: {first_few(sorted(unlisted))}."
         )
     for record in annotations.records:
         if record.spans is None:  # Spans count characters, so their text stays as it is.

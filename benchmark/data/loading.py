@@ -17,9 +17,9 @@ from benchmark.data.photo_folders import PhotoFolders
 from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import Selection, clean_caption, order_tasks, select
 from benchmark.data.task_names import task_name_faults
-from benchmark.errors import BenchmarkError, some
+from benchmark.errors import BenchmarkError, first_few
 from benchmark.settings import Settings
-from benchmark.storage import Cache
+from benchmark.utils.storage import Cache
 
 # More damaged photos than this share of a published set mean a bad copy, not a flaw of the set.
 _MOST_DAMAGED = 0.001
@@ -46,7 +46,8 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _generate(settings: Settings, for_training: bool) -> Dataset:
-    dataset, tasks = settings.dataset, order_tasks(SUPER_CATEGORIES, settings)
+    dataset = settings.dataset
+    tasks = order_tasks(SUPER_CATEGORIES, settings)
     if settings.data:
         raise BenchmarkError(f"The suite {settings.suite} is generated. Name a --suite for --data.")
 
@@ -92,22 +93,18 @@ class _Assembly:
     def __init__(
         self, index: Index, selection: Selection, settings: Settings, cache: Cache
     ) -> None:
-        self.index, self.settings = index, settings
+        self.index = index
+        self.settings = settings
         sizes = {
             (split, task): (len({record.photo for record in records}), len(records))
             for split, tasks in selection.records.items()
             for task, records in tasks.items()
         }
         self.dataset = Dataset(selection.tasks, selection.all_tasks, {}, index.layout.name, sizes)
-        self.dataset.left_out, records = selection.left_out, index.annotations.records
-        self.dataset.faults += checks.shared_photos(records)
-        if settings.track == "retrieval":
-            self.dataset.faults += checks.photos_of_several_tasks(records)
-            self.dataset.annotated.update(
-                {record.photo: record.split for record in records}.values()
-            )
-        else:
-            self.dataset.annotated.update(record.split for record in records)
+        self.dataset.left_out = selection.left_out
+        records = index.annotations.records
+        self._check_annotations(records)
+
         self.photos = self._readable(selection, cache)
         self.box_format = BoxFormat()
         if not index.layout.published:
@@ -116,22 +113,41 @@ class _Assembly:
             self.box_format = box_format(index.annotations, photo_sizes, settings.dataset)
         if index.layout.manifest:
             self._compare_with(read_manifest(index.layout.manifest), cache)
-        self.tested = {
+
+        self.test_photo_by_content = self._test_photos(selection)
+        self._add_examples(selection)
+        self.dataset.faults = list(dict.fromkeys(self.dataset.faults))
+
+    def _check_annotations(self, records: list[Record]) -> None:
+        self.dataset.faults += checks.shared_photos(records)
+        if self.settings.track == "retrieval":
+            self.dataset.faults += checks.photos_of_several_tasks(records)
+            split_of_photo = {record.photo: record.split for record in records}
+            self.dataset.annotated.update(split_of_photo.values())
+        else:
+            self.dataset.annotated.update(record.split for record in records)
+
+    def _test_photos(self, selection: Selection) -> dict[str, str]:
+        """Each test photo's key, by the digest of its file."""
+        return {
             self.photos[record.photo].digest: record.photo
             for split, tasks in selection.records.items()
-            for records in (tasks.values() if split != TRAIN else ())
+            if split != TRAIN
+            for records in tasks.values()
             for record in records
             if record.photo in self.photos
         }
+
+    def _add_examples(self, selection: Selection) -> None:
         for split, tasks in selection.records.items():
             for task, records in tasks.items():
-                if examples := [e for record in records if (e := self._example(record, task))]:
+                candidates = (self._example(record, task) for record in records)
+                examples = [example for example in candidates if example]
+                if examples:
                     self.dataset.splits.setdefault(split, {})[task] = examples
         if not selection.records.keys() - {TRAIN}:
-            self.dataset.faults.append(
-                f"There is no test query in: {some(selection.tasks) or 'the data'}."
-            )
-        self.dataset.faults = list(dict.fromkeys(self.dataset.faults))
+            where = first_few(selection.tasks) or "the data"
+            self.dataset.faults.append(f"There is no test query in: {where}.")
 
     def _compare_with(self, manifest: Manifest, cache: Cache) -> None:
         self.dataset.manifest = manifest
@@ -165,23 +181,32 @@ class _Assembly:
         return photos
 
     def _example(self, record: Record, task: str) -> Example | None:
-        if (photo := self.photos.get(record.photo)) is None:
+        """None if the record cannot be used. The reason is then a fault, or counted as left out."""
+        photo = self.photos.get(record.photo)
+        if photo is None:
             return None
-        box = record.box and self.box_format.in_pixels(record.box, photo.size)
-        if box and (fault := checks.box_fault(box, photo)):
-            self.dataset.faults.append(f"Photo {photo.id} ({record.split}, {task}) has {fault}.")
+        box = self.box_format.in_pixels(record.box, photo.size) if record.box else None
+        box_fault = checks.box_fault(box, photo) if box else None
+        if box_fault:
+            self._add_fault(record, task, box_fault)
             return None
+
         fault = checks.text_fault(record.words)
-        twin = self.tested.get(photo.digest, photo.id) if record.split == TRAIN else photo.id
-        if twin != photo.id:
+        may_be_left_out = self.index.layout.published  # Users can mend their own data.
+        twin = self.test_photo_by_content.get(photo.digest, photo.id)
+        if record.split == TRAIN and twin != photo.id:
             fault = f"the same content as test photo {twin}"
-        held_out_twin = twin != photo.id and self.settings.dataset.holdout
-        if fault and (self.index.layout.published or held_out_twin):
-            self.dataset.left_out[f"{record.split} texts, as photo {photo.id} has {fault}"] += 1
-        elif fault:
-            self.dataset.faults.append(f"Photo {photo.id} ({record.split}, {task}) has {fault}.")
+            may_be_left_out |= bool(self.settings.dataset.holdout)
         if fault:
+            if may_be_left_out:
+                self.dataset.left_out[f"{record.split} texts, as photo {photo.id} has {fault}"] += 1
+            else:
+                self._add_fault(record, task, fault)
             return None
+
         rule = self.settings.dataset.clean_captions
-        text = Text(clean_caption(record.words, rule), None if rule else record.spans)
-        return Example(photo, text, task, box)
+        spans = None if rule else record.spans  # Cleaning moves the characters that they count.
+        return Example(photo, Text(clean_caption(record.words, rule), spans), task, box)
+
+    def _add_fault(self, record: Record, task: str, fault: str) -> None:
+        self.dataset.faults.append(f"Photo {record.photo} ({record.split}, {task}) has {fault}.")

@@ -20,7 +20,7 @@ from PIL import Image
 
 from benchmark.data.annotations import Record
 from benchmark.data.photos import Photo
-from benchmark.storage import Cache, digest
+from benchmark.utils.storage import Cache, digest
 
 FOLDER = Path(__file__).parent / "manifests"
 TABLE_NAME = "table.csv"

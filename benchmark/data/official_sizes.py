@@ -24,9 +24,8 @@ _IMAGES = {
 
 
 def expressions(source: str, split: str, task: str) -> int | None:
-    return dict(
-        zip(SUPER_CATEGORIES, _TEST_EXPRESSIONS.get((source, split), ()), strict=False)
-    ).get(task)
+    counts = _TEST_EXPRESSIONS.get((source, split), ())
+    return dict(zip(SUPER_CATEGORIES, counts, strict=False)).get(task)
 
 
 def split_size(source: str, layout: str, split: str) -> int | None:

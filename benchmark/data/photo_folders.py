@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 _COCO_NAME = re.compile(r"(?:^|[/_])(\d{12})\.jpg$")
+_ID_AND_SUFFIX = slice(-16, None)  # of a file name, as in "000000397133.jpg"
 _PARENTS = (".", "images", "coco", "coco/images", "images/mscoco/images")
 _FOLDERS = ("train2014", "val2014", "train2017", "val2017")
 
@@ -28,16 +29,18 @@ class PhotoFolders:
         self._by_name: dict[str, str] = {}
         for parent in reversed(_PARENTS):
             for folder in _FOLDERS:
-                if (path := root / parent / folder).is_dir():
+                path = root / parent / folder
+                if path.is_dir():
                     self._by_name |= {f"{folder}/{n}": f"{path}/{n}" for n in os.listdir(path)}
-        self._by_ending = {name[-16:]: path for name, path in self._by_name.items()}
+        self._by_ending = {name[_ID_AND_SUFFIX]: path for name, path in self._by_name.items()}
 
     def path(self, name: str) -> str:
         """The file of that name, else the same photo of the other year, else where it belongs."""
         name = official_name(name)
-        if found := self._by_name.get(name):
+        found = self._by_name.get(name)
+        if found:
             return found
         literal = self.root / name
         if coco_id(name) is not None and not literal.exists():
-            return self._by_ending.get(name[-16:], str(literal))
+            return self._by_ending.get(name[_ID_AND_SUFFIX], str(literal))
         return str(literal)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import msgspec
 from PIL import Image
 
-from benchmark import progress
 from benchmark.data import decoding
 from benchmark.data.decoding import UnusableImageError
 from benchmark.errors import BenchmarkError
-from benchmark.prefetch import chunks
-from benchmark.process import usable_cpus
-from benchmark.storage import Cache, digest, file_digest, source_digest, stamp
+from benchmark.utils import progress
+from benchmark.utils.prefetch import chunks
+from benchmark.utils.process import usable_cpus
+from benchmark.utils.storage import Cache, digest, file_digest, source_digest, stamp
 
 
 class Photo(NamedTuple):
@@ -37,6 +37,8 @@ def open_image(path: str, least_side: int | None = None, turned: bool = False) -
 
 
 class Checked(msgspec.Struct, array_like=True, gc=False):
+    """What was found out about a file that decodes."""
+
     stamp: tuple[int, int]
     digest: str
     stored_size: tuple[int, int]
@@ -71,7 +73,8 @@ def check_photos(
                 results[path] = known[path]
         except OSError:
             continue
-    if new := [path for path in paths if path not in results]:
+    new = [path for path in paths if path not in results]
+    if new:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             ThreadPoolExecutor(min(16, 2 * usable_cpus())) as pool,

@@ -83,7 +83,8 @@ def generate(track: str, task: str, split: str, count: int | None, seed: int) ->
 
 def _content(task: str, kind: str | None, rng: random.Random) -> Content:
     """For an expression, two things share a name, and differ in colour only if it names one."""
-    names, colours = rng.sample(list(OBJECTS[task]), 3), rng.sample(list(_COLOURS), 3)
+    names = rng.sample(list(OBJECTS[task]), 3)
+    colours = rng.sample(list(_COLOURS), 3)
     if kind:
         names[1] = names[0]
         colours[1] = colours[1] if kind == "colour" else colours[0]
@@ -91,12 +92,14 @@ def _content(task: str, kind: str | None, rng: random.Random) -> Content:
 
 
 def _arrange(name: str, task: str, content: Content, rng: random.Random) -> Scene:
-    column, things = SIDE // 3, []
+    column = SIDE // 3
+    things = []
     for place, (thing, colour) in enumerate(content):
         icon = OBJECTS[task][thing]
         mask = silhouette(icon)
         scale = rng.uniform(0.8, 0.9) * column / max(mask.size)
-        width, height = round(mask.width * scale), round(mask.height * scale)
+        width = round(mask.width * scale)
+        height = round(mask.height * scale)
         x = place * column + rng.randint(2, column - width - 2)
         y = rng.randint(SIDE // 8, SIDE * 7 // 8 - height)
         things.append(Thing(thing, icon, colour, (x, y, width, height)))
@@ -109,7 +112,8 @@ def _refer(scene: Scene, task: str, kind: str, rng: random.Random) -> Example:
     names = [thing.name for thing in scene.things]
     twins = [index for index, name in enumerate(names) if names.count(name) > 1]
     index = rng.choice(twins)
-    target, place = scene.things[index], "left" if index == twins[0] else "right"
+    target = scene.things[index]
+    place = "left" if index == twins[0] else "right"
     if kind == "position":
         words = rng.choice([f"{place} {target.name}", f"{target.name} {_AT[place]}"])
     elif kind == "colour":

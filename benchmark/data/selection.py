@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from benchmark.data.annotations import Record
 from benchmark.data.examples import SPLITS, SUPER_CATEGORIES, TRAIN, task_key
-from benchmark.errors import BenchmarkError, unknown
+from benchmark.errors import BenchmarkError, unknown_name
 from benchmark.settings import Settings
 
 _MOST_WORDS = 30
@@ -22,8 +22,8 @@ _AUTHORS_CLEANING = str.maketrans("-/", "  ", ",.'!?\"()*#:;~")
 
 
 class Selection(NamedTuple):
-    tasks: list[str]
-    all_tasks: list[str]
+    tasks: list[str]  # of this run, in order
+    all_tasks: list[str]  # that the data holds
     records: dict[str, dict[str, list[Record]]]  # split -> task -> records
     left_out: Counter[str]
 
@@ -31,7 +31,8 @@ class Selection(NamedTuple):
 def order_tasks(present: Iterable[str], settings: Settings) -> list[str]:
     """The suite's order; else the paper's for COCO's super-categories, and by name for others."""
     by_key = {task_key(name): name for name in present}
-    if listed := settings.dataset.task_names:
+    listed = settings.dataset.task_names
+    if listed:
         if len(set(map(task_key, listed))) < len(listed):
             raise BenchmarkError("dataset.task_names lists a task twice.")
         tasks = [find_task(name, by_key) for name in listed]
@@ -46,11 +47,12 @@ def order_tasks(present: Iterable[str], settings: Settings) -> list[str]:
 
 def find_task(name: str, by_key: dict[str, str]) -> str:
     if task_key(name) not in by_key:
-        raise unknown("task", name, by_key.values())
+        raise unknown_name("task", name, by_key.values())
     return by_key[task_key(name)]
 
 
 def _numbers_by_value(name: str) -> str:
+    """A sort key under which "task 2" comes before "task 10"."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), task_key(name))
 
 
@@ -76,12 +78,12 @@ def select(records: Sequence[Record], settings: Settings, for_training: bool) ->
         for split in SPLITS
         if for_training or split != TRAIN
     }
-    return Selection(
-        tasks, sorted(present), {split: group for split, group in chosen.items() if group}, left_out
-    )
+    non_empty = {split: by_task for split, by_task in chosen.items() if by_task}
+    return Selection(tasks, sorted(present), non_empty, left_out)
 
 
 def _lot(seed: int, *content: object) -> bytes:
+    """A random sort key that depends only on the seed and the content."""
     return hashlib.sha256(repr((seed, *content)).encode()).digest()
 
 
@@ -107,7 +109,8 @@ def _capped(records: list[Record], settings: Settings) -> list[Record]:
         photos = set(sorted({record.photo for record in records}, key=lot)[:cap])
         return [record for record in records if record.photo in photos]
     lots = [lot(record.photo, record.words.split(), record.box) for record in records]
-    return [records[row] for row in sorted(sorted(range(len(lots)), key=lots.__getitem__)[:cap])]
+    drawn = sorted(range(len(records)), key=lambda row: lots[row])[:cap]
+    return [records[row] for row in sorted(drawn)]
 
 
 def clean_caption(words: str, rule: bool | Literal["authors"]) -> str:

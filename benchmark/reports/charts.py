@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.scores import Scores
 from benchmark.reports.tables import score
-from benchmark.runs.tables import KS, Key
+from benchmark.runs.recall import KS, Key
 
 _DEPTH = "prompts.depth"
+_MOST_NUMBERED_COLUMNS = 20
 _BARS = "Bars are one standard deviation over runs."
 _COLOURS = (
     *("#555555", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9"),
@@ -38,11 +39,13 @@ class Chart(NamedTuple):
 
 
 def short(name: str) -> str:
+    """Cut to the length that an axis label has room for."""
     return name if len(name) <= 24 else f"{name[:21]}..."
 
 
 def _panels(count: int, size: tuple[float, float], per_row: int) -> tuple[Figure, list[Axes]]:
-    columns, rows = min(count, per_row), math.ceil(count / per_row)
+    columns = min(count, per_row)
+    rows = math.ceil(count / per_row)
     figure = Figure((max(columns * size[0], 5.5), rows * size[1] + 0.4), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
@@ -55,20 +58,18 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
     yield _over_stages(comparison, key)
     yield _heat_maps(comparison, key)
     for variant in comparison.main:
-        if (
-            variant is comparison.of(variant.method)
-            and len(depths := comparison.along(variant.method, _DEPTH)) > 1
-        ):
+        depths = comparison.along(variant.method, _DEPTH)
+        if len(depths) > 1 and variant is comparison.main_variant(variant.method):
             yield _depth(variant, dict(sorted(depths.items())), key)
-    if not comparison.about.imported and (
-        routed := [v for v in comparison.main if v.runs[0].last(key, "route") is not None]
-    ):
-        yield _confusion(routed[-1], key)
+    if not comparison.provenance.imported:
+        routed = [v for v in comparison.main if v.runs[0].last(key, "route") is not None]
+        if routed:
+            yield _confusion(routed[-1], key)
 
 
 def _over_stages(comparison: Comparison, key: Key) -> Chart:
     figure, (axes,) = _panels(1, (6.5, 3), 1)
-    stages = np.arange(len(comparison.about.tasks)) + 1
+    stages = np.arange(len(comparison.provenance.tasks)) + 1
     shifts = 0.025 * (np.arange(len(comparison.main)) - (len(comparison.main) - 1) / 2)
     for variant, shift, style in zip(comparison.main, shifts, itertools.cycle(_LINES)):
         curves = np.ma.masked_invalid([run.recall[key][0] for run in variant.runs]).mean(2)
@@ -98,9 +99,12 @@ def _grid(axes: Axes, values: NDArray[Any], columns: Sequence[str], rows: Sequen
         range(len(columns)), map(short, columns), rotation=45, ha="right", rotation_mode="anchor"
     )
     axes.set_yticks(range(len(rows)), map(short, rows))
-    for row, column in np.argwhere(~np.isnan(values)) if len(columns) <= 20 else ():
+    if len(columns) > _MOST_NUMBERED_COLUMNS:
+        return
+    for row, column in np.argwhere(~np.isnan(values)):
         value = values[row, column]
-        ink, size = "white" if value > 60 else "black", 8 if len(columns) < 8 else 6
+        ink = "white" if value > 60 else "black"
+        size = 8 if len(columns) < 8 else 6
         axes.text(
             column,
             row,
@@ -114,10 +118,9 @@ def _grid(axes: Axes, values: NDArray[Any], columns: Sequence[str], rows: Sequen
 
 
 def _heat_maps(comparison: Comparison, key: Key) -> Chart:
-    large = len(comparison.about.tasks) > 5
-    figure, panels = _panels(
-        len(comparison.main), (3.4, 3.4) if large else (2, 2.1), 2 if large else 3
-    )
+    large = len(comparison.provenance.tasks) > 5
+    size, per_row = ((3.4, 3.4), 2) if large else ((2, 2.1), 3)
+    figure, panels = _panels(len(comparison.main), size, per_row)
     for axes, variant in zip(panels, comparison.main, strict=True):
         runs = _same_order(variant)
         stages = [str(stage + 1) for stage in range(len(runs[0].tasks))]

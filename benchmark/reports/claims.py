@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmark.reports.comparisons import ROLES, Comparison, Variant
 from benchmark.reports.contrasts import Contrasts
-from benchmark.reports.table import Table
+from benchmark.reports.formatting import Table
 
 Signs = list[int]  # for each part of a claim: 1 as claimed, -1 the opposite, 0 unclear
 
@@ -16,13 +16,27 @@ class _Untested(Exception):
     """The runs or queries that a claim is about are not at hand."""
 
 
+def _on_most_tasks(by_task: Signs) -> int:
+    """1 for clear wins on more than half the tasks, and -1 if clear losses rule that out."""
+    half = len(by_task) / 2
+    if by_task.count(1) > half:
+        return 1
+    if by_task.count(-1) >= half:
+        return -1
+    return 0
+
+
 class _Judge:
+    """A method for each claim, which gives the signs of its parts."""
+
     def __init__(self, comparison: Comparison, contrasts: Contrasts) -> None:
-        self.comparison, self.contrasts = comparison, contrasts
+        self.comparison = comparison
+        self.contrasts = contrasts
         self.depths = comparison.along(ROLES["proposed"], "prompts.depth")
 
     def _role(self, role: str) -> Variant:
-        if (variant := self.comparison.of(ROLES[role])) is None or variant.privilege:
+        variant = self.comparison.main_variant(ROLES[role])
+        if variant is None or variant.privilege:
             raise _Untested
         return variant
 
@@ -46,26 +60,26 @@ class _Judge:
         return [-self.contrasts.against_the_rest(self._role("frozen"), m).sign for m in present]
 
     def deep_prompts_win(self) -> Signs:
-        difference, signs = self.contrasts.difference, []
+        difference = self.contrasts.difference
         tasks = [self.contrasts.of_task(name) for name in self.contrasts.task_names]
+        signs = []
         for winner in map(self._role, ("deep", "proposed")):
             for loser in map(self._role, ("frozen", "shallow")):
                 by_task = [difference(winner, loser, among=task).sign for task in tasks]
-                signs.append(
-                    (2 * by_task.count(1) > len(tasks)) - (2 * by_task.count(-1) >= len(tasks))
-                )
-        if (long := self.contrasts.kinds.get("long")) is None:
+                signs.append(_on_most_tasks(by_task))
+        long = self.contrasts.kinds.get("long")
+        if long is None:
             raise _Untested
-        others = map(self._role, ("frozen", "shallow", "deep"))
-        return signs + [
-            difference(self._role("proposed"), other, among=long).sign for other in others
-        ]
+        for other in map(self._role, ("frozen", "shallow", "deep")):
+            signs.append(difference(self._role("proposed"), other, among=long).sign)
+        return signs
 
     def simple_tasks_lose(self) -> Signs:
         tasks = [self.contrasts.of_task(name) for name in _SIMPLE_TASKS]
         if not all(task.any() for task in tasks):
             raise _Untested
-        frozen, deep = self._role("frozen"), self._role("deep")
+        frozen = self._role("frozen")
+        deep = self._role("deep")
         return [self.contrasts.difference(frozen, deep, among=task).sign for task in tasks]
 
 

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchmark import catalog, progress, yaml_files
+from benchmark.config import catalog, yaml_files
 from benchmark.errors import BenchmarkError
 from benchmark.reports.scores import Scores
+from benchmark.runs.recall import Key
 from benchmark.runs.results import PROVENANCE
-from benchmark.runs.tables import Key
 from benchmark.settings import ROUTING
-from benchmark.storage import digest
+from benchmark.utils import progress
+from benchmark.utils.storage import digest
 
 ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
 
@@ -90,16 +91,20 @@ class Variant:
 
 
 class Comparison:
+    """Runs that may share a table. `variants` are its rows, and `main` has one a method."""
+
     def __init__(self, runs: Sequence[Scores]) -> None:
-        self.first, self.about = runs[0], runs[0].provenance
+        self.first = runs[0]
+        self.provenance = runs[0].provenance
         self.smoke_test = bool(self.first.identity["dataset.smoke_test"])
-        self.keys: list[Key] = list(dict.fromkeys(key for run in runs for key in run.summary))
-        self.keys = [key for key in self.keys if all(key in run.summary for run in runs)]
+        self.keys: list[Key] = [
+            key for key in self.first.summary if all(key in run.summary for run in runs)
+        ]
         by_method = defaultdict(list)
         for run in runs:
             by_method[run.identity["method"], run.identity.get(_SOURCE)].append(run)
-        self.variants = [variant for own in by_method.values() for variant in _variants(own)]
-        self.variants.sort(key=lambda variant: (variant.learns, _size_rank(variant.method)))
+        self.variants = [variant for group in by_method.values() for variant in _variants(group)]
+        self.variants.sort(key=lambda variant: (variant.learns, _table_position(variant.method)))
         self.main = [variant for variant in self.variants if not variant.changes]
         for variant in self.main:
             variant.unusual = {
@@ -111,12 +116,13 @@ class Comparison:
         for variant in self.variants:
             if versions[variant.method] > 1:
                 variant.unusual[_SOURCE] = variant.source
-        self.name = f"{self.about.suite}-{self.about.backbone}-{self.about.recipe}"
+        self.name = f"{self.provenance.suite}-{self.provenance.backbone}-{self.provenance.recipe}"
 
     def _needs_showing(self, variant: Variant, name: str) -> bool:
         """Whether a main row's label must give this setting, lest it pass for what it is not."""
-        about, value = variant.runs[0].provenance, variant.settings[name]
-        is_customised = name in about.customised
+        provenance = variant.runs[0].provenance
+        value = variant.settings[name]
+        is_customised = name in provenance.customised
         if is_customised and name in ROUTING:
             return True
         own_rows = [row for row in self.variants if row.method == variant.method]
@@ -126,7 +132,7 @@ class Comparison:
         values = [row.settings[name] for row in self.main if name in row.settings]
         if name.startswith("options.") and is_customised:
             return values.count(value) < sum(row.learns for row in self.main)
-        if is_customised or name in about.from_suite_file:
+        if is_customised or name in provenance.from_suite_file:
             return values.count(value) < len(values)
         return not name.startswith(_METHODS_OWN) and 2 * values.count(value) <= len(values)
 
@@ -139,32 +145,37 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        about = self.about
+        provenance = self.provenance
         notes = []
-        if about.generated_data:
+        if provenance.generated_data:
             notes.append("generated data")
         if self.smoke_test:
             notes.append("smoke test")
         is_retrieval = any(direction == "t2i" for _, direction in self.keys)
         if is_retrieval and self.first.identity["eval.match"] == "pair":
             notes.append("only own pairs match")
-        data = about.suite + (f" ({', '.join(notes)})" if notes else "")
-        return f"{data}, {len(about.tasks)} tasks, {about.backbone}, {about.recipe} recipe"
+        data = provenance.suite + (f" ({', '.join(notes)})" if notes else "")
+        return f"{data}, {len(provenance.tasks)} tasks, {provenance.backbone}, {provenance.recipe} recipe"
 
-    def of(self, method: str) -> Variant | None:
+    def main_variant(self, method: str) -> Variant | None:
+        """The row that stands for a method."""
         return next((variant for variant in self.main if variant.method == method), None)
 
     def along(self, method: str, setting: str) -> dict[Any, Variant]:
         """A method's variants that differ in one setting only, by its value."""
-        own = [v for v in self.variants if v.method == method and v.changes.keys() <= {setting}]
-        own = [variant for variant in own if variant.source == own[0].source]
-        return {variant.runs[0].identity.get(setting): variant for variant in own}
+        matching = [
+            v for v in self.variants if v.method == method and v.changes.keys() <= {setting}
+        ]
+        same_source = [variant for variant in matching if variant.source == matching[0].source]
+        return {variant.runs[0].identity.get(setting): variant for variant in same_source}
 
 
-def _size_rank(method: str) -> tuple[bool, int, str]:
+def _table_position(method: str) -> tuple[bool, int, str]:
     """The paper's baselines first and its own method last, with any others before that."""
     order = list(ROLES.values())
-    return method == order[-1], order.index(method) if method in order else len(order), method
+    is_proposed = method == order[-1]
+    position = order.index(method) if method in order else len(order)
+    return is_proposed, position, method
 
 
 def _plainness(run: Scores) -> tuple[object, ...]:
@@ -172,30 +183,35 @@ def _plainness(run: Scores) -> tuple[object, ...]:
     return -run.identity["results_version"], len(run.provenance.customised), run.age
 
 
+def _without_repeats(run: Scores) -> dict[str, Any]:
+    return {name: value for name, value in run.identity.items() if name not in _REPEATS}
+
+
 def _variants(runs: list[Scores]) -> list[Variant]:
+    """One method's runs, grouped by their settings. The plainest group comes first."""
     groups: dict[str, list[Scores]] = defaultdict(list)
     for run in runs:
-        groups[digest({n: v for n, v in run.identity.items() if n not in _REPEATS})].append(run)
-    settings = [
-        {n: v for n, v in g[0].identity.items() if n not in _REPEATS} for g in groups.values()
-    ]
-    base = min(runs, key=_plainness).identity
-    variants = [
-        Variant(group, {n: v for n, v in own.items() if v != base.get(n)})
-        for own, group in zip(settings, groups.values(), strict=True)
-    ]
+        groups[digest(_without_repeats(run))].append(run)
+    plainest = min(runs, key=_plainness).identity
+    variants = []
+    for group in groups.values():
+        settings = _without_repeats(group[0])
+        changes = {name: value for name, value in settings.items() if value != plainest.get(name)}
+        variants.append(Variant(group, changes))
+    # Leading zeros put a depth of 2 before one of 12.
     return sorted(variants, key=lambda v: [(n, str(x).zfill(12)) for n, x in v.changes.items()])
 
 
 def find_runs(folders: Iterable[Path]) -> list[Scores]:
     runs: dict[str, Scores] = {}
     for folder in folders:
-        if not (found := sorted(folder.rglob(PROVENANCE))):
+        found = sorted(folder.rglob(PROVENANCE))
+        if not found:
             raise BenchmarkError(f"There is no run in {folder}.")
         for run in (Scores(path.parent) for path in found):
             if run.provenance.finished:
-                same = runs.get(key := digest(run.identity), run)  # A repeat is no further sample.
-                runs[key] = min(same, run, key=lambda one: one.age)
+                key = digest(run.identity)  # A repeat is no further sample, so the newest stays.
+                runs[key] = min(runs.get(key, run), run, key=lambda candidate: candidate.age)
             else:
                 progress.note(f"Leaving out {run.folder}, which is not finished.")
     if not runs:
@@ -213,25 +229,35 @@ def comparisons(runs: Sequence[Scores]) -> list[Comparison]:
     """A method that learns nothing joins every comparison on its test data."""
     groups: dict[str, list[Scores]] = defaultdict(list)
     for run in runs:
-        about, identity = run.provenance, run.identity
-        tested = {n: v for n, v in identity.items() if n.endswith(" data") and n != _TRAINING_DATA}
-        conditions = [identity.get(name) for name in _CONDITIONS]
-        groups[
-            digest(
-                about.suite, about.recipe, about.backbone, sorted(about.tasks), tested, conditions
-            )
-        ].append(run)
-    found = [
-        Comparison([run for run in group if run.identity.get(_TRAINING_DATA, data) == data])
-        for group in groups.values()
-        for data in sorted({run.identity.get(_TRAINING_DATA) for run in group} - {None}, key=str)
-        or [None]
-    ]
+        groups[_test_conditions(run)].append(run)
+    found = []
+    for group in groups.values():
+        trained_on = {run.identity.get(_TRAINING_DATA) for run in group} - {None}
+        for data in sorted(trained_on, key=str) or [None]:
+            members = [run for run in group if run.identity.get(_TRAINING_DATA, data) == data]
+            found.append(Comparison(members))
+    _give_distinct_names(found)
+    return found
+
+
+def _test_conditions(run: Scores) -> str:
+    """A digest of all that decides what the run's scores mean."""
+    provenance = run.provenance
+    test_data = {
+        name: value
+        for name, value in run.identity.items()
+        if name.endswith(" data") and name != _TRAINING_DATA
+    }
+    names = provenance.suite, provenance.recipe, provenance.backbone
+    conditions = [run.identity.get(name) for name in _CONDITIONS]
+    return digest(*names, sorted(provenance.tasks), test_data, conditions)
+
+
+def _give_distinct_names(found: Sequence[Comparison]) -> None:
+    """These names begin the names of files."""
     taken: Counter[str] = Counter()
     for comparison in found:
-        name = "-".join(
-            "".join(c if c.isalnum() or c == "+" else " " for c in comparison.name.lower()).split()
-        )
+        words = "".join(c if c.isalnum() or c == "+" else " " for c in comparison.name.lower())
+        name = "-".join(words.split())
         taken[name] += 1
         comparison.name = name if taken[name] == 1 else f"{name}-{taken[name]}"
-    return found

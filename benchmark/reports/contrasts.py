@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.intervals import Interval, Sample, interval
 from benchmark.reports.kinds import kinds_of
-from benchmark.runs.tables import Key
+from benchmark.runs.recall import Key
 
 Mask = NDArray[np.bool_]
 
@@ -17,7 +17,8 @@ class Contrasts:
     """For one split and direction of a comparison."""
 
     def __init__(self, comparison: Comparison, key: Key) -> None:
-        self.key, self.queries = key, comparison.first.sorted_queries(key)
+        self.key = key
+        self.queries = comparison.first.sorted_queries(key)
         self.task_names, self.tasks = np.unique([q.task for q in self.queries], return_inverse=True)
         self.photos = np.unique([q.image for q in self.queries], return_inverse=True)[1]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from benchmark import progress
 from benchmark.data.annotations import read_json
-from benchmark.errors import BenchmarkError, some
-from benchmark.storage import file_digest, write_atomically
+from benchmark.errors import BenchmarkError, first_few
+from benchmark.utils import progress
+from benchmark.utils.storage import file_digest, write_atomically
 
 PAGE = "report.html"
 
@@ -26,10 +26,11 @@ def write_files(out: Path, files: Mapping[str, bytes]) -> None:
     before = _listing(out)
     present = {name for name in {*before, *files} if (out / name).exists()}
     ours = {name for name in present if file_digest(out / name) in before.get(name, ())}
-    if theirs := sorted((present - ours) & files.keys()):
+    theirs = sorted((present - ours) & files.keys())
+    if theirs:
         raise BenchmarkError(
             f"The report would overwrite files in {out} that it did not write, or that were "
-            f"changed since: {some(theirs, 5)}. Move them, or choose another --out."
+            f"changed since: {first_few(theirs, 5)}. Move them, or choose another --out."
         )
     after = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
     # If this is interrupted, a file may be the old one or the new one.
@@ -40,8 +41,11 @@ def write_files(out: Path, files: Mapping[str, bytes]) -> None:
     for name in ours - files.keys():
         (out / name).unlink()
     write_atomically(out / _LISTING, msgspec.json.encode(after))
-    if kept := sorted(present - ours):
-        progress.note(f"Kept, as you changed them, though no part of this report: {some(kept, 5)}.")
+    kept = sorted(present - ours)
+    if kept:
+        progress.note(
+            f"Kept, as you changed them, though no part of this report: {first_few(kept, 5)}."
+        )
 
 
 def _listing(out: Path) -> Listing:

@@ -11,17 +11,18 @@ from matplotlib.offsetbox import AnnotationBbox, HPacker, TextArea, VPacker
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from benchmark.boxes import BOX_COLOURS
 from benchmark.data.photos import open_image
 from benchmark.errors import BenchmarkError
-from benchmark.prefetch import chunks
 from benchmark.reports.charts import Chart, short
 from benchmark.reports.comparisons import ROLES, Comparison, Variant
-from benchmark.runs.results import Query
-from benchmark.runs.tables import Key
+from benchmark.runs.recall import Key
+from benchmark.runs.results import BOX_COLOURS, Query
+from benchmark.utils.prefetch import chunks
 
-_TASKS_PER_GRID, _METHODS_PER_GRID = 6, 7
-_LINE_LENGTH, _MOST_LINES = 18, 6
+_TASKS_PER_GRID = 6
+_METHODS_PER_GRID = 7
+_LINE_LENGTH = 18
+_MOST_LINES = 6
 _CAPTION = (
     "A seeded example of each task. The target is white; the five best boxes are blue, cyan, red, "
     "green and pink in that order. The words that name the target are red."
@@ -30,10 +31,11 @@ _CAPTION = (
 
 def _column_groups(variants: Sequence[Variant]) -> list[Sequence[Variant]]:
     """Where the supplement's methods are all present, they get its grid to themselves."""
-    own = [variant for variant in variants if variant.method in ROLES.values()]
-    if len(own) != len(ROLES):
+    supplements = [variant for variant in variants if variant.method in ROLES.values()]
+    if len(supplements) != len(ROLES):
         return chunks(variants, _METHODS_PER_GRID)
-    return [own, *chunks([v for v in variants if v not in own], _METHODS_PER_GRID)]
+    others = [variant for variant in variants if variant not in supplements]
+    return [supplements, *chunks(others, _METHODS_PER_GRID)]
 
 
 def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
@@ -50,10 +52,9 @@ def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
         found = [variant.runs[0].last(key, "boxes") for variant in variants]
         titles = ["Ground truth", *(short(variant.label) for variant in variants)]
         figure = Figure((1.35 * (len(titles) + 1), 1.3 * len(part) + 0.6), layout="constrained")
-        for line, row in zip(
-            figure.subplots(len(part), len(titles) + 1, squeeze=False), part, strict=True
-        ):
-            query, (words, *pictures) = queries[row], line
+        grid = figure.subplots(len(part), len(titles) + 1, squeeze=False)
+        for (words, *pictures), row in zip(grid, part, strict=True):
+            query = queries[row]
             _write(words, query, first.identity["model.annotated_spans"])
             path = first.folder / str(query.thumbnail)
             if not path.resolve().is_relative_to(first.folder.resolve()):
@@ -86,6 +87,7 @@ def _draw(axes: Axes, thumbnail: Image.Image, query: Query, boxes: list[list[flo
 
 
 def _write(axes: Axes, query: Query, annotated: bool) -> None:
+    """The task and the wrapped expression, with the words that name the target in red."""
     text = query.text or ""
     spans = query.spans if annotated and query.spans is not None else [(0, len(text))]
     lines: list[list[TextArea]] = [
@@ -93,7 +95,8 @@ def _write(axes: Axes, query: Query, annotated: bool) -> None:
     ]
     used = _LINE_LENGTH
     for word in re.finditer(r"\S+", text):
-        if (used := used + len(word[0]) + 1) > _LINE_LENGTH:
+        used = used + len(word[0]) + 1
+        if used > _LINE_LENGTH:
             lines.append([])
             used = len(word[0])
         named = any(begin < word.end() and word.start() < end for begin, end in spans)

@@ -12,17 +12,17 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
-from benchmark import progress
-from benchmark.errors import unknown
+from benchmark.errors import unknown_name
 from benchmark.reports.charts import Chart, charts
 from benchmark.reports.claims import claims_table
 from benchmark.reports.comparisons import Comparison, comparisons, find_runs
 from benchmark.reports.contrasts import Contrasts
+from benchmark.reports.formatting import Table
 from benchmark.reports.output import PAGE, write_files
 from benchmark.reports.qualitative import grids
-from benchmark.reports.table import Table
 from benchmark.reports.tables import query_tables, recall_tables
-from benchmark.runs.tables import Key
+from benchmark.runs.recall import Key
+from benchmark.utils import progress
 
 _DIRECTIONS = {"box": "grounding", "i2t": "image to text", "t2i": "text to image"}
 _DPI = 170
@@ -39,8 +39,9 @@ class Section:
 
 def write_report(folders: Iterable[Path], out: Path, baseline: str | None = None) -> Path:
     runs = find_runs(folders)
-    if baseline and baseline not in (methods := {run.identity["method"] for run in runs}):
-        raise unknown("baseline", baseline, methods)
+    methods = {run.identity["method"] for run in runs}
+    if baseline and baseline not in methods:
+        raise unknown_name("baseline", baseline, methods)
     parts = [(comparison, key) for comparison in comparisons(runs) for key in comparison.keys]
     sections = []
     files: dict[str, bytes] = {}
@@ -82,6 +83,7 @@ def _one_note_on_fonts() -> Iterator[None]:
 
 
 def _plain(name: str) -> str:
+    """Safe as part of a file's name."""
     return "".join(c if c.isalnum() or c in "+-_" else "-" for c in name)
 
 
@@ -94,21 +96,17 @@ def _section(
     section = Section(_plain(f"{comparison.name}-{split}-{direction}"), title)
     section.tables += recall_tables(comparison, key)
     drawn = list(charts(comparison, key))
-    if not comparison.about.imported:
+    if not comparison.provenance.imported:
         contrasts = Contrasts(comparison, key)
-        section.tables += query_tables(
-            comparison, contrasts, comparison.of(baseline or "") or comparison.main[0]
-        )
+        baseline_row = comparison.main_variant(baseline or "") or comparison.main[0]
+        section.tables += query_tables(comparison, contrasts, baseline_row)
         if direction == "box":
             section.tables.append(claims_table(comparison, contrasts))
             drawn += grids(comparison, key)
     for table in section.tables:
         titled = replace(table, caption=f"{title}. {table.caption}")
-        for suffix, text in {
-            "md": titled.markdown(),
-            "csv": titled.csv(),
-            "tex": titled.latex(),
-        }.items():
+        forms = {"md": titled.markdown(), "csv": titled.csv(), "tex": titled.latex()}
+        for suffix, text in forms.items():
             files[f"tables/{section.name}-{_plain(table.name)}.{suffix}"] = text.encode()
     for chart in drawn:
         png, pdf = _rendered(chart, title)
@@ -121,9 +119,9 @@ def _section(
 
 def _rendered(chart: Chart, title: str) -> tuple[bytes, bytes]:
     chart.figure.suptitle(title.replace(": ", ":\n", 1), size=8)
-    chart.figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
+    png = io.BytesIO()
+    chart.figure.savefig(png, format="png", dpi=_DPI)
     chart.figure.set_layout_engine("none")  # Solving the layout is most of the time; once will do.
-    chart.figure.savefig(
-        pdf := io.BytesIO(), format="pdf", dpi=_DPI, metadata={"CreationDate": None}
-    )
+    pdf = io.BytesIO()
+    chart.figure.savefig(pdf, format="pdf", dpi=_DPI, metadata={"CreationDate": None})
     return png.getvalue(), pdf.getvalue()

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmark.errors import BenchmarkError
-from benchmark.metrics import summarise
 from benchmark.runs.identity import DEFAULTS, by_this_code
+from benchmark.runs.metrics import summarise
+from benchmark.runs.recall import KS, Key, RecallTables, SummaryRow
 from benchmark.runs.results import Query, Results
-from benchmark.runs.tables import KS, Key, SummaryRow, Tables
 
 
 class Scores(Results):
@@ -31,8 +31,8 @@ class Scores(Results):
         return not by_this_code(self.provenance), -finished.timestamp() if finished else 0
 
     @cached_property
-    def tables(self) -> Tables:
-        return Tables.of(self)
+    def tables(self) -> RecallTables:
+        return RecallTables.from_results(self)
 
     @cached_property
     def summary(self) -> dict[Key, dict[int, dict[str, float]]]:
@@ -78,7 +78,7 @@ class Scores(Results):
     def seconds(self) -> float:
         if not (self.folder / "timing.csv").exists():
             return math.nan
-        return sum(float(row["seconds"]) for row in self.rows("timing.csv")) or math.nan
+        return sum(seconds for _, seconds in self.timing().values()) or math.nan
 
     def _by_name(self, key: Key) -> NDArray[np.intp]:
         return np.argsort(np.array(self.tasks)[self.task_of[key]], kind="stable")
@@ -87,6 +87,7 @@ class Scores(Results):
         return [self.queries[key][row] for row in self._by_name(key)]
 
     def last(self, key: Key, name: str) -> NDArray[Any] | None:
+        """An outcome of the last stage, in the order of `sorted_queries`."""
         values = self.stored(len(self.tasks) - 1, *key, name)
         return None if values is None else values[self._by_name(key)]
 
@@ -95,8 +96,10 @@ class Scores(Results):
         final: NDArray[np.float64] = 100.0 * (self.stored(len(self.tasks) - 1, *key, "rank") <= k)
         if metric == "final":
             return final[self._by_name(key)]
-        task_of, recall = self.task_of[key], self.recall[key][KS.index(k)]
-        present, lost = np.unique(task_of), np.zeros_like(final)
+        task_of = self.task_of[key]
+        recall = self.recall[key][KS.index(k)]
+        present = np.unique(task_of)
+        lost = np.zeros_like(final)
         earlier = present[present < len(self.tasks) - 1]
         for task in earlier:
             rows = np.flatnonzero(task_of == task)

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.errors import some
-from benchmark.metrics import summarise
+from benchmark.errors import first_few
 from benchmark.reports.comparisons import Comparison, Variant, shown_value
 from benchmark.reports.contrasts import Contrasts
-from benchmark.reports.table import Cell, Mean, Table
+from benchmark.reports.formatting import Cell, Mean, Table
+from benchmark.runs.metrics import summarise
+from benchmark.runs.recall import KS, Key
 from benchmark.runs.results import ONE_PHOTO
-from benchmark.runs.tables import KS, Key
 
 _SPREAD = "Mean ± standard deviation over n runs"
 _LEAST_SWEPT_VALUES = 3
 
 
 def score(variant: Variant, key: Key, k: int, column: str) -> Mean:
-    return Mean.of([run.summary[key][k][column] for run in variant.runs])
+    return Mean.over_runs([run.summary[key][k][column] for run in variant.runs])
 
 
 def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
@@ -27,17 +27,18 @@ def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
     yield _scores("results", "Final recall and forgetting (F)", comparison.main, key)
     remaining = [variant for variant in comparison.variants if variant.changes]
     for method, setting in dict.fromkeys((v.method, name) for v in remaining for name in v.changes):
-        if len(swept := comparison.along(method, setting)) >= _LEAST_SWEPT_VALUES:
+        swept = comparison.along(method, setting)
+        if len(swept) >= _LEAST_SWEPT_VALUES:
             values = sorted(
                 swept,
                 key=lambda value: (value if isinstance(value, int | float) else 0, str(value)),
             )
             label = min((variant.runs[0].provenance.label for variant in swept.values()), key=len)
             name = f"{method}-{setting.rpartition('.')[2]}"
-            table = _scores(name, f"{label} by {setting}", [swept[v] for v in values], key, setting)
-            yield table
+            yield _scores(name, f"{label} by {setting}", [swept[v] for v in values], key, setting)
             remaining = [v for v in remaining if v not in swept.values()]
-    if methods := {variant.method for variant in remaining}:
+    methods = {variant.method for variant in remaining}
+    if methods:
         shown = [
             v
             for v in comparison.variants
@@ -64,9 +65,11 @@ def _settings(comparison: Comparison) -> Iterator[Table]:
 def _omissions(comparison: Comparison) -> Iterator[Table]:
     methods_by_note: dict[tuple[str, int], list[str]] = {}
     for variant in comparison.variants:
-        about = variant.runs[0].provenance
-        notes = [(f"Left out: {what}", count) for what, count in about.left_out.items()]
-        notes += [(f"Cut to the model's length: {s} texts", n) for s, n in about.texts_cut.items()]
+        provenance = variant.runs[0].provenance
+        notes = [(f"Left out: {what}", count) for what, count in provenance.left_out.items()]
+        notes += [
+            (f"Cut to the model's length: {s} texts", n) for s, n in provenance.texts_cut.items()
+        ]
         for note, count in notes:
             if count:
                 methods_by_note.setdefault((note, count), []).append(variant.label)
@@ -100,8 +103,9 @@ def _scores(
             row.append(max(variant.runs[0].provenance.trained_parameters.values(), default=0))
             row.append(Mean(float(np.mean([run.seconds for run in variant.runs])) / 60, math.nan))
     caption = f"{about}. {_SPREAD}."
-    if single := {task for v in variants for task in v.runs[0].provenance.untrainable_tasks}:
-        caption += f" {ONE_PHOTO}: {some(sorted(single))}."
+    single = {task for v in variants for task in v.runs[0].provenance.untrainable_tasks}
+    if single:
+        caption += f" {ONE_PHOTO}: {first_few(sorted(single))}."
     return Table(name, caption, columns, rows, _privileged(variants))
 
 
@@ -115,17 +119,16 @@ def _privileged(variants: Sequence[Variant]) -> list[int]:
 
 
 def _by_task(comparison: Comparison, key: Key) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            task,
-            *(
-                Mean.of([r.recall[key][0, -1, r.tasks.index(task)] for r in v.runs])
-                for v in comparison.main
-            ),
-        ]
-        for index, task in enumerate(comparison.first.tasks)
-        if not np.isnan(comparison.first.recall[key][0, :, index]).all()
-    ]
+    def final_recall(variant: Variant, task: str) -> Mean:
+        return Mean.over_runs(
+            [run.recall[key][0, -1, run.tasks.index(task)] for run in variant.runs]
+        )
+
+    rows: list[list[Cell]] = []
+    for index, task in enumerate(comparison.first.tasks):
+        has_queries = not np.isnan(comparison.first.recall[key][0, :, index]).all()
+        if has_queries:
+            rows.append([task, *(final_recall(variant, task) for variant in comparison.main)])
     labels = [variant.label for variant in comparison.main]
     # Two methods can share a label, and a column needs a name of its own.
     names = [
@@ -138,45 +141,48 @@ def _by_task(comparison: Comparison, key: Key) -> Table:
 def query_tables(
     comparison: Comparison, contrasts: Contrasts, baseline: Variant
 ) -> Iterator[Table]:
-    key = contrasts.key
-    if others := [variant for variant in comparison.variants if variant is not baseline]:
-        rows: list[list[Cell]] = [
-            [v.label, len(v.runs), *(contrasts.difference(v, baseline, k) for k in KS)]
-            for v in others
-        ]
-        caption = f"Recall minus that of {baseline.label}; 95% intervals over photos and seeds."
-        if any(variant.learns and len(variant.runs) == 1 for variant in comparison.variants):
-            caption += " †: from a single run, so over photos only."
-        yield Table(
-            "differences", caption, dict.fromkeys(["Method", "n", *(f"R@{k}" for k in KS)]), rows
-        )
+    """Those that need per-query outcomes."""
+    if len(comparison.variants) > 1:
+        yield _differences(comparison, contrasts, baseline)
+    yield _forgetting(comparison, contrasts.key)
+    _, direction = contrasts.key
+    if direction == "box" and contrasts.kinds:
+        yield _by_kind(comparison, contrasts)
 
-    rows = []
+
+def _differences(comparison: Comparison, contrasts: Contrasts, baseline: Variant) -> Table:
+    rows: list[list[Cell]] = []
+    for variant in comparison.variants:
+        if variant is not baseline:
+            intervals = [contrasts.difference(variant, baseline, k) for k in KS]
+            rows.append([variant.label, len(variant.runs), *intervals])
+    caption = f"Recall minus that of {baseline.label}; 95% intervals over photos and seeds."
+    if any(variant.learns and len(variant.runs) == 1 for variant in comparison.variants):
+        caption += " †: from a single run, so over photos only."
+    columns = dict.fromkeys(["Method", "n", *(f"R@{k}" for k in KS)])
+    return Table("differences", caption, columns, rows)
+
+
+def _forgetting(comparison: Comparison, key: Key) -> Table:
+    rows: list[list[Cell]] = []
     for variant in comparison.main:
         total = np.array([run.summary[key][1]["forgetting"] for run in variant.runs])
         ideal = [summarise(run.tables.true_task_recall[key][0]).forgetting for run in variant.runs]
-        parts = (Mean.of(list(values)) for values in (total, ideal, total - ideal))
+        parts = [Mean.over_runs(list(values)) for values in (total, ideal, total - ideal)]
         rows.append([variant.label, *parts, score(variant, key, 1, "routing_cost")])
     caption = "Forgetting of R@1: what remains under true-task routing, and the rest."
     names = ["Method", "Forgetting", "From gallery or weights", "From routing", "Routing cost"]
-    yield Table("forgetting", caption, dict.fromkeys(names), rows)
+    return Table("forgetting", caption, dict.fromkeys(names), rows)
 
-    if key[1] == "box" and contrasts.kinds:
-        rows = [
-            [
-                v.label,
-                *(
-                    Mean.of(contrasts.sample(v).values[:, m].mean(1).tolist())
-                    for m in contrasts.kinds.values()
-                ),
-            ]
-            for v in comparison.main
+
+def _by_kind(comparison: Comparison, contrasts: Contrasts) -> Table:
+    rows: list[list[Cell]] = []
+    for variant in comparison.main:
+        hits = contrasts.sample(variant).values  # (runs, queries)
+        means = [
+            Mean.over_runs(hits[:, mask].mean(1).tolist()) for mask in contrasts.kinds.values()
         ]
-        headings = {f"{kind} ({mask.sum()})": max for kind, mask in contrasts.kinds.items()}
-        yield Table(
-            "kinds",
-            "Final R@1 by kind of expression, with their numbers.",
-            {"Method": None, **headings},
-            rows,
-            _privileged(comparison.main),
-        )
+        rows.append([variant.label, *means])
+    headings = {f"{kind} ({mask.sum()})": max for kind, mask in contrasts.kinds.items()}
+    caption = "Final R@1 by kind of expression, with their numbers."
+    return Table("kinds", caption, {"Method": None, **headings}, rows, _privileged(comparison.main))

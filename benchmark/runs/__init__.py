@@ -1,1 +1,1 @@
-"""A run's folder: writing it safely, reading it back, and the tables that derive from it."""
+"""A run's folder: writing it safely, reading it back, and its recall. No PyTorch."""

@@ -1,6 +1,7 @@
 """`import`: a result file of the authors' code becomes a run that `report` reads."""
 
 import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +11,11 @@ from msgspec import Meta
 from benchmark.data.annotations import read_json
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.errors import BenchmarkError
-from benchmark.metrics import summarise
 from benchmark.runs.folder import RunFolder
+from benchmark.runs.metrics import summarise
+from benchmark.runs.recall import KS
 from benchmark.runs.results import Provenance
-from benchmark.runs.tables import KS
-from benchmark.storage import file_digest
+from benchmark.utils.storage import file_digest
 
 _Index = Annotated[int, Meta(ge=0, lt=len(SUPER_CATEGORIES))]
 _Score = Annotated[float, Meta(ge=0, le=100)]
@@ -27,24 +28,15 @@ _SUITES = {"refcoco": "refcoco", "refcoco+": "refcoco+", "refcocog": "refcocog",
 def import_results(path: Path, out: Path) -> list[Path]:
     """A folder for each data set in the file: `out` itself if there is only one."""
     found: dict[str, _Cells] = {}
-    for stage, data_sets in read_json(path, _File).items():
-        for name, splits in data_sets.items():
-            for split, tasks in splits.items():
-                for task, scores in tasks.items():
-                    retrieval = (
-                        name == "mscoco"
-                    )  # Its scores are percentages, the others fractions.
-                    if (
-                        name not in _SUITES
-                        or task > stage
-                        or max(scores) > (100 if retrieval else 1)
-                    ):
-                        raise BenchmarkError(
-                            f"{path}: stage {stage}, {name}, task {task} is no valid result."
-                        )
-                    key = ("val", split) if retrieval else (split, "box")
-                    cells = found.setdefault(_SUITES[name], {}).setdefault(key, {})
-                    cells[stage, task] = [score * (1 if retrieval else 100) for score in scores]
+    for stage, name, split, task, scores in _entries(read_json(path, _File)):
+        is_retrieval = name == "mscoco"
+        full_score = 100 if is_retrieval else 1  # Grounding scores are fractions.
+        if name not in _SUITES or task > stage or max(scores) > full_score:
+            raise BenchmarkError(f"{path}: stage {stage}, {name}, task {task} is no valid result.")
+        # In retrieval, what stands in the split's place is the direction.
+        key = ("val", split) if is_retrieval else (split, "box")
+        cells = found.setdefault(_SUITES[name], {}).setdefault(key, {})
+        cells[stage, task] = [score * (100 / full_score) for score in scores]
     if not found:
         raise BenchmarkError(f"{path} holds no results.")
     folders = {suite: out / suite if len(found) > 1 else out for suite in found}
@@ -53,12 +45,21 @@ def import_results(path: Path, out: Path) -> list[Path]:
     return list(folders.values())
 
 
+def _entries(content: _File) -> Iterator[tuple[int, str, str, int, Sequence[float]]]:
+    """The stage, data set, split, task and R@1, 5 and 10 of each result."""
+    for stage, data_sets in content.items():
+        for name, splits in data_sets.items():
+            for split, tasks in splits.items():
+                for task, scores in tasks.items():
+                    yield stage, name, split, task, scores
+
+
 def _write(found: _Cells, suite: str, source: Path, path: Path) -> None:
-    tasks = list(
-        SUPER_CATEGORIES[: 1 + max(stage for cells in found.values() for stage, _ in cells)]
-    )
+    last_stage = max(stage for cells in found.values() for stage, _ in cells)
+    tasks = list(SUPER_CATEGORIES[: last_stage + 1])
     identity = {"method": source.stem, "digest.imported file": file_digest(source)}
-    recall_rows, summary_rows = [], []
+    recall_rows = []
+    summary_rows = []
     for key, cells in found.items():
         recall = np.full((len(KS), len(tasks), len(tasks)), np.nan)
         for (stage, task), scores in sorted(cells.items()):
@@ -80,7 +81,7 @@ def _write(found: _Cells, suite: str, source: Path, path: Path) -> None:
         identity=identity,
     )
     folder = RunFolder(path, identity)
-    folder.stored()
+    folder.stored()  # refuses a folder that holds anything else
     with folder.locked():
         folder.write_provenance(provenance)
         folder.write_csv("recall.csv", recall_rows)

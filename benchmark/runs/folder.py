@@ -9,18 +9,19 @@ from typing import Any
 import msgspec
 import yaml
 
-from benchmark.csv_text import csv_text
-from benchmark.errors import BenchmarkError, some
+from benchmark.errors import BenchmarkError, first_few
 from benchmark.runs.identity import differences
+from benchmark.runs.recall import RecallTables
 from benchmark.runs.results import COLUMNS, CONFIG, PROVENANCE, Provenance, Results, read_provenance
-from benchmark.runs.tables import Tables
 from benchmark.settings import MACHINE_SPECIFIC, Settings
-from benchmark.storage import PARTIAL, exclusively, write_atomically
+from benchmark.utils.csv_text import csv_text
+from benchmark.utils.storage import PARTIAL, exclusively, write_atomically
 
 
 class RunFolder:
     def __init__(self, path: Path, identity: dict[str, Any]) -> None:
-        self.path, self.identity = path, identity
+        self.path = path
+        self.identity = identity
 
     def stored(self) -> Provenance | None:
         """What this same run has written so far. Anything else in the folder is an error."""
@@ -30,9 +31,10 @@ class RunFolder:
                 raise BenchmarkError(f"{self.path} holds other files. Choose another --out.")
             return None
         stored = read_provenance(self.path)
-        if changes := differences(stored.identity, self.identity):
+        changes = differences(stored.identity, self.identity)
+        if changes:
             raise BenchmarkError(
-                f"{self.path} holds a different run: {some(changes, 5, '; ')}. "
+                f"{self.path} holds a different run: {first_few(changes, 5, '; ')}. "
                 "Choose another --out."
             )
         return stored
@@ -59,14 +61,15 @@ class RunFolder:
     def write_csv(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
         self.write(name, csv_text(list(COLUMNS[name]), rows).encode())
 
-    def write_tables(self, tables: Tables) -> None:
+    def write_tables(self, tables: RecallTables) -> None:
         for name, text in tables.files().items():
             self.write(name, text.encode())
 
     def restore_tables(self) -> None:
         """Derive again those that are lost or cut short. One that the user changed is theirs."""
-        for name, text in Tables.of(Results(self.path)).files().items():
-            path, whole = self.path / name, text.encode()
+        for name, text in RecallTables.from_results(Results(self.path)).files().items():
+            path = self.path / name
+            whole = text.encode()
             present = path.read_bytes() if path.exists() else b""
             if present != whole and whole.startswith(present):
                 with self.locked():

@@ -18,24 +18,28 @@ def query_files(
     queries: Mapping[tuple[str, str], Sequence[Example]],
 ) -> Iterator[tuple[str, bytes]]:
     """Names and contents. The same data shows the same examples under any method, seed or order."""
-    rows, thumbnails = [], {}
+    rows = []
+    thumbnails = {}
     for (split, direction), examples in queries.items():
         for task, grouped in itertools.groupby(examples, key=lambda example: example.task):
             group = list(grouped)
             pictures = list({e.picture.digest: e.picture for e in group}.values())
-            for picture in random.Random(task).sample(
-                pictures, min(len(pictures), _THUMBNAILS_PER_TASK)
-            ):
+            count = min(len(pictures), _THUMBNAILS_PER_TASK)
+            for picture in random.Random(task).sample(pictures, count):
                 thumbnails[picture.digest] = picture, f"thumbnails/{picture.digest[:16]}.jpg"
             for picture, text, _, box, kind in group:
                 row = Query(split, direction, task, picture.id, box=box, kind=kind)
-                row.text, row.spans = text if direction != "i2t" else (None, None)
-                row.size = picture.size if box else None
-                row.thumbnail = thumbnails.get(picture.digest, (None, None))[1]
+                if direction != "i2t":
+                    row.text, row.spans = text
+                if box:
+                    row.size = picture.size
+                if picture.digest in thumbnails:
+                    _, row.thumbnail = thumbnails[picture.digest]
                 rows.append(row)
     for picture, name in thumbnails.values():
         image = picture.open(_THUMBNAIL_SIDE)
         image.thumbnail((_THUMBNAIL_SIDE,) * 2)
-        image.save(buffer := io.BytesIO(), "JPEG", quality=85)
+        buffer = io.BytesIO()
+        image.save(buffer, "JPEG", quality=85)
         yield name, buffer.getvalue()
     yield QUERIES, msgspec.json.Encoder().encode_lines(rows)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmark.runs.recall import RecallTables
 from benchmark.runs.results import COLUMNS, Results
-from benchmark.runs.tables import Tables
 
 
 class Tolerances(NamedTuple):
@@ -33,7 +33,7 @@ def moved(run: Results, baseline: Results, tolerances: Tolerances) -> Iterator[s
 def _stale_tables(run: Results) -> Iterator[str]:
     if run.provenance.imported:
         return
-    for name, text in Tables.of(run).files().items():
+    for name, text in RecallTables.from_results(run).files().items():
         derived = csv.DictReader(io.StringIO(text, newline=""))
         for stored_row, derived_row in itertools.zip_longest(run.rows(name), derived):
             if not (stored_row and derived_row and _agree(stored_row, derived_row, COLUMNS[name])):
@@ -65,21 +65,27 @@ def _cells(
     tolerance: float,
     relative: bool = False,
 ) -> Iterator[str]:
-    now, before = (
-        {
-            ", ".join(f"{k} {v}" for k, v in row.items() if k not in (column, "queries")): float(
-                row[column] or "nan"
-            )
-            for row in side.rows(file)
-        }
-        for side in (run, baseline)
-    )
+    now = _values_by_cell(run, file, column)
+    before = _values_by_cell(baseline, file, column)
     for cell in before | now:
-        old, new = before.get(cell, math.nan), now.get(cell, math.nan)
-        if not abs(new - old) <= tolerance * (max(1, abs(old)) if relative else 1):
-            yield f"{file}, {cell}: {old:g} -> {new:g}".replace(": nan", ": absent").replace(
-                "> nan", "> absent"
-            )
+        old = before.get(cell, math.nan)
+        new = now.get(cell, math.nan)
+        allowed = tolerance * max(1, abs(old)) if relative else tolerance
+        if not abs(new - old) <= allowed:  # An absent value is NaN, and so fails too.
+            yield f"{file}, {cell}: {_shown(old)} -> {_shown(new)}"
+
+
+def _values_by_cell(run: Results, file: str, column: str) -> dict[str, float]:
+    """A cell is named by the rest of its row, as in "stage 0, task food, k 1"."""
+    values = {}
+    for row in run.rows(file):
+        parts = [f"{name} {text}" for name, text in row.items() if name not in (column, "queries")]
+        values[", ".join(parts)] = float(row[column] or "nan")
+    return values
+
+
+def _shown(value: float) -> str:
+    return "absent" if math.isnan(value) else f"{value:g}"
 
 
 def _scores(run: Results, baseline: Results, tolerance: float) -> Iterator[str]:
@@ -92,13 +98,16 @@ def _scores(run: Results, baseline: Results, tolerance: float) -> Iterator[str]:
         return
     for (split, direction), queries in run.queries.items():
         for stage in range(len(run.tasks)):
-            new, old = (side.outcome(stage, split, direction, "score") for side in (run, baseline))
-            if new is not None and old is not None:
-                excess = np.abs(new - old) / np.maximum(1, np.abs(old))
-                if count := np.sum(~(excess <= tolerance)):
-                    worst = queries[row := int(excess.argmax())]
-                    yield (
-                        f"scores, split {split}, direction {direction}, stage {stage}: {count} of "
-                        f"{len(new)} moved; most for {worst.text or worst.image!r}, "
-                        f"{old[row]:g} -> {new[row]:g}"
-                    )
+            new = run.outcome(stage, split, direction, "score")
+            old = baseline.outcome(stage, split, direction, "score")
+            if new is None or old is None:
+                continue
+            change = np.abs(new - old) / np.maximum(1, np.abs(old))
+            count = np.sum(~(change <= tolerance))
+            if count:
+                row = int(change.argmax())
+                worst = queries[row].text or queries[row].image
+                yield (
+                    f"scores, split {split}, direction {direction}, stage {stage}: {count} of "
+                    f"{len(new)} moved; most for {worst!r}, {old[row]:g} -> {new[row]:g}"
+                )

@@ -22,6 +22,7 @@ PROVENANCE = "provenance.json"
 CONFIG = "config.yaml"
 QUERIES = "queries.jsonl"
 ONE_PHOTO = "Nothing can be learned from a task's single training photo"
+BOX_COLOURS = ("blue", "cyan", "red", "green", "pink")  # of the five best, as in the paper
 _SMALL_OUTCOMES = ("rank", "true_task_rank", "route")
 
 # The columns of each CSV file that is read back, with the type of their cells.
@@ -41,10 +42,13 @@ COLUMNS: dict[str, dict[str, type]] = {
     "timing.csv": {"phase": str, "items": int, "seconds": float},
 }  # fmt: skip
 
+Loss = tuple[int, str, int, str, float]  # stage, task, epoch, name, value
 Outcomes = dict[str, NDArray[Any]]  # "split/direction/name" -> a row a query
 
 
 class Provenance(msgspec.Struct, kw_only=True):
+    """`provenance.json`: which run this is, how it was computed, and how far it has got."""
+
     format: int = FORMAT
     label: str
     privilege: str | None = None  # how it breaks the protocol, if it is such a control
@@ -75,6 +79,8 @@ class Provenance(msgspec.Struct, kw_only=True):
 
 
 class Query(msgspec.Struct, omit_defaults=True, gc=False):
+    """A line of `queries.jsonl`."""
+
     split: str
     direction: str
     task: str
@@ -92,12 +98,14 @@ def outcomes_file(stage: int) -> str:
 
 
 def encode_outcomes(outcomes: Outcomes) -> io.BytesIO:
-    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **outcomes)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, allow_pickle=False, **outcomes)
     return buffer
 
 
 @contextmanager
 def _intact(path: Path) -> Iterator[None]:
+    """Blame this file for whatever goes wrong in reading it."""
     try:
         yield
     except FileNotFoundError as error:
@@ -107,7 +115,8 @@ def _intact(path: Path) -> Iterator[None]:
 
 
 def read_provenance(folder: Path) -> Provenance:
-    if not (path := folder / PROVENANCE).exists():
+    path = folder / PROVENANCE
+    if not path.exists():
         raise BenchmarkError(f"{folder} is not a run's folder: it has no {PROVENANCE}.")
     with _intact(path):
         content = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
@@ -130,7 +139,8 @@ class Results:
         """By (split, direction), in the order of the outcomes' rows."""
         grouped: dict[tuple[str, str], list[Query]] = {}
         reached = set(self.tasks)
-        with _intact(path := self.folder / QUERIES):
+        path = self.folder / QUERIES
+        with _intact(path):
             listed = msgspec.json.Decoder(Query).decode_lines(path.read_bytes())
         for query in listed:
             if query.task in reached:
@@ -154,7 +164,8 @@ class Results:
     def rows(self, name: str) -> list[dict[str, str]]:
         """A CSV file's rows, if it is as a run writes it."""
         columns = COLUMNS[name]
-        with _intact(path := self.folder / name):
+        path = self.folder / name
+        with _intact(path):
             text = path.read_bytes().decode("utf-8-sig")
             if not text.endswith(("\n", "\r")):
                 raise ValueError("it is cut short")
@@ -165,8 +176,23 @@ class Results:
                 if len(cells) != len(header):
                     raise ValueError(f"row {number} has {len(cells)} cells")
                 for cell, kind in zip(cells, columns.values(), strict=False):
-                    kind(cell or "nan")
+                    kind(cell or "nan")  # raises ValueError if the cell is not of its type
         return [dict(zip(header, cells, strict=True)) for cells in lines]
+
+    def losses(self) -> list[Loss]:
+        """Of the stages that are done."""
+        losses = []
+        for row in self.rows("losses.csv"):
+            stage = int(row["stage"])
+            if stage < len(self.tasks):
+                epoch = int(row["epoch"])
+                losses.append((stage, self.tasks[stage], epoch, row["loss"], float(row["value"])))
+        return losses
+
+    def timing(self) -> dict[str, tuple[int, float]]:
+        """The items and seconds of each phase."""
+        rows = self.rows("timing.csv")
+        return {row["phase"]: (int(row["items"]), float(row["seconds"])) for row in rows}
 
     def outcomes(self, stage: int) -> Outcomes:
         """All of a stage's outcomes but the boxes and their overlaps, which are large."""

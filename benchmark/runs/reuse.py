@@ -5,25 +5,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmark.errors import BenchmarkError, some
+from benchmark.errors import BenchmarkError, first_few
 from benchmark.runs.identity import code_digest, differences
 from benchmark.runs.results import PROVENANCE, Results
 from benchmark.settings import ROUTING
 
 
 def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
+    """Why the run's weights cannot serve a run of this identity."""
     if not run.provenance.finished:
         return ["it is not finished"]
     if not (run.folder / "weights").is_dir():
         return ["it holds no weights"]
-    return differences(run.provenance.identity | {n: identity[n] for n in ROUTING}, identity)
+    rerouted = run.provenance.identity | {name: identity[name] for name in ROUTING}
+    return differences(rerouted, identity)
 
 
 def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
-    if obstacles := _obstacles(run := Results(folder), identity):
+    run = Results(folder)
+    obstacles = _obstacles(run, identity)
+    if obstacles:
         raise BenchmarkError(
             f"--trained {folder} must differ from this run in its routing alone, but "
-            f"{some(obstacles, 5, '; ')}. Add --config {folder / 'config.yaml'} for its settings."
+            f"{first_few(obstacles, 5, '; ')}. "
+            f"Add --config {folder / 'config.yaml'} for its settings."
         )
     return run
 

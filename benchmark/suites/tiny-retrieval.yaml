@@ -11,5 +11,7 @@ epochs: 1
 batch_size: 4
 per_backbone:
   siglip: {model: {image_size: 64}}  # So coarse that recall has room to move.
-per_method:  # At its usual rate, Adam turns the rounding of another CPU into other scores.
+per_method:  # At their usual rates, Adam turns the rounding of another CPU into other scores.
   s_prompts: {train: {rate: 0.005}}
+  l2p: {train: {rate: 0.005}}
+  dual_prompt: {train: {rate: 0.005}}

@@ -4,9 +4,9 @@ import traceback
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from benchmark import process, progress
 from benchmark.errors import BenchmarkError, DivergenceError
 from benchmark.settings import Settings
+from benchmark.utils import process, progress
 
 
 class Failure(NamedTuple):
@@ -19,9 +19,9 @@ Outcome = Path | Failure  # the finished run's folder, or why there is none
 
 class Attempt:
     def __call__(self, settings: Settings, parent: Path, bars: bool = True) -> Outcome:
-        from benchmark.launch import Launch
+        from benchmark.engine.launch import Launch
 
-        process.tune()
+        process.configure()
         if not bars:
             progress.hide_bars()
         try:

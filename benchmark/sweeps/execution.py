@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmark import progress
 from benchmark.sweeps.attempt import Failure, Outcome
 from benchmark.sweeps.grid import Job
 from benchmark.sweeps.local import run_locally
 from benchmark.sweeps.slurm import run_on_slurm
+from benchmark.utils import progress
 
 
 def execute(jobs: Sequence[Job], out: Path, slurm: Sequence[str] | None) -> list[Outcome]:

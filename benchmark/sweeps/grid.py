@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmark.config.method_source import short_name
+from benchmark.config.resolve import Layer, resolve
+from benchmark.config.schema import flatten
+from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError
-from benchmark.method_source import short_name
-from benchmark.resolve import Layer, resolve
-from benchmark.schema import flatten
 from benchmark.settings import Settings
-from benchmark.storage import digest
-from benchmark.yaml_files import plain_key
+from benchmark.utils.storage import digest
 
 MOST_RUNS = 10_000
 
@@ -26,19 +26,19 @@ def read_sweep(path: Path, flags: Mapping[str, Any]) -> list[Job]:
     """The file holds ordinary settings and a `grid`, or a list of them. Flags override both."""
     layer = Layer.read(path)
     common = {plain_key(name): value for name, value in layer.content.items()}
-    if not (grids := common.pop("grid", None)):
+    grids = common.pop("grid", None)
+    if not grids:
         raise BenchmarkError(f"{path} needs a `grid`, such as `grid: {{seed: [0, 1, 2]}}`.")
     points = list(expand(grids if isinstance(grids, list) else [grids], str(path)))
-    layers = [[layer._replace(content=common), layer._replace(content=point)] for point in points]
-    return distinct(
-        [
-            job(point, resolve(flags, *own, shared=True))
-            for point, own in zip(points, layers, strict=True)
-        ]
-    )
+    jobs = []
+    for point in points:
+        layers = layer._replace(content=common), layer._replace(content=point)
+        jobs.append(job(point, resolve(flags, *layers, shared=True)))
+    return distinct(jobs)
 
 
 def expand(grids: Sequence[Any], where: str) -> Iterator[dict[str, Any]]:
+    """Every combination of each grid's values."""
     axes = [dict(read_axes(grid, where)) for grid in grids]
     if sum(math.prod(map(len, grid.values())) for grid in axes) > MOST_RUNS:
         raise BenchmarkError(f"{where} is over the limit of {MOST_RUNS:,} runs.")
@@ -48,6 +48,7 @@ def expand(grids: Sequence[Any], where: str) -> Iterator[dict[str, Any]]:
 
 
 def read_axes(grid: Any, where: str, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Each setting's dotted name, with its values."""
     if not isinstance(grid, Mapping):
         raise BenchmarkError(f"{where}: a grid must hold lines of the form `setting: [values]`.")
     for name, values in grid.items():

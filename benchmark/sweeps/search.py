@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from benchmark.errors import BenchmarkError
-from benchmark.storage import digest
 from benchmark.sweeps.grid import MOST_RUNS
+from benchmark.utils.storage import digest
 
 Point = dict[str, Any]  # a value for each searched setting
 
@@ -29,7 +29,8 @@ def rate_axis(centre: float, trials: int, other_axes: Mapping[str, Axis]) -> Axi
     combinations = math.prod(len(axis.values) for axis in other_axes.values())
     count = max(min(trials, _LEAST_RATES), math.ceil(trials / combinations))
     steps = sorted(range(-(count // 2), count - count // 2), key=abs)
-    lowest, highest = min(steps), max(steps)
+    lowest = min(steps)
+    highest = max(steps)
     beyond = {rate(lowest): rate(lowest - 1), rate(highest): rate(highest + 1)}
     return Axis([rate(step) for step in steps], beyond if count > 1 else {})
 

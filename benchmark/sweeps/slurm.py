@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmark import progress, schema
+from benchmark.config import schema
+from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError
 from benchmark.sweeps.attempt import Attempt, Failure, Outcome
 from benchmark.sweeps.grid import Job
-from benchmark.yaml_files import plain_key
+from benchmark.utils import progress
 
 _MOST_TIMEOUTS = 20
 # submitit would send a wckey of its own, which some clusters refuse.

@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from benchmark import progress, schema, yaml_files
-from benchmark.csv_text import csv_text
+from benchmark.config import schema
+from benchmark.config.method_source import method_class
+from benchmark.config.resolve import Layer, resolve, resolve_data
+from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError
-from benchmark.method_source import method_class
-from benchmark.resolve import Layer, resolve, resolve_data
+from benchmark.runs.recall import summary_rows
 from benchmark.runs.results import Results
-from benchmark.runs.tables import summary_rows
 from benchmark.settings import MACHINE_SPECIFIC, Settings
-from benchmark.storage import write_atomically
 from benchmark.sweeps import search
 from benchmark.sweeps.attempt import Failure, Outcome
 from benchmark.sweeps.execution import execute
 from benchmark.sweeps.grid import Job, job, read_axes
 from benchmark.sweeps.search import Axis, Point
-from benchmark.yaml_files import plain_key
+from benchmark.utils import progress
+from benchmark.utils.csv_text import csv_text
+from benchmark.utils.storage import write_atomically
 
 BEST = "best.yaml"
 TRIALS = "trials.csv"
@@ -88,7 +89,8 @@ class Tuning:
         trials = self._try(self.points, out, slurm)
         self._write_trials(trials, out)
         _require_results(trials, tolerated=("diverged",))
-        if further := self._step_outwards(_best(trials).point):
+        further = self._step_outwards(_best(trials).point)
+        if further:
             trials += self._try([further], out, slurm)
             self._write_trials(trials, out)
             _require_results(trials, tolerated=("diverged", "refused"))  # The model has limits too.
@@ -157,7 +159,7 @@ def _read_listed(words: Sequence[str]) -> dict[str, list[Any]]:
     listed = {}
     for word in words:
         name, _, text = word.partition("=")
-        values = yaml_files.parse(text if text.startswith("[") else f"[{text}]", "--search")
+        values = schema.parse_list(text, "--search")
         if not values:
             raise BenchmarkError(f"--search takes NAME=VALUE,VALUE,..., unlike {word!r}.")
         listed[name] = values

@@ -27,6 +27,8 @@ def micro_batches(batch: Batch, count: int, size: int) -> list[Batch]:
 
 
 class Track(ABC):
+    """A kind of problem: how it is trained, what a query is, and when an answer is right."""
+
     directions: ClassVar[dict[Modality, str]]
     """Each kind of query, under the modality that routes it."""
 
@@ -44,6 +46,7 @@ class Track(ABC):
         return (modality,)
 
     def router_input(self, modality: Modality, features: Callable[[Modality], Tensor]) -> Tensor:
+        """The features that a router gets. `features` gives those of one tower."""
         return torch.cat([features(tower) for tower in self.routed_by(modality)], dim=1)
 
     @abstractmethod
@@ -53,14 +56,18 @@ class Track(ABC):
         """Nested CPU tensors with a row an example, `features` among them. It runs in a thread."""
 
     @abstractmethod
-    def accumulate(self, batch: Any, expert: Expert, most: int | None, backward: Backward) -> None:
-        """Add the batch's gradient to the expert, with at most `most` samples in memory at once.
+    def accumulate(
+        self, batch: Any, expert: Expert, micro_batch_size: int | None, backward: Backward
+    ) -> None:
+        """Add the batch's gradient to the expert, holding at most `micro_batch_size` samples.
 
-        `backward` records named losses and backpropagates their weighted sum.
+        None leaves that size to the track. `backward` records named losses and backpropagates
+        their weighted sum.
         """
 
     @abstractmethod
-    def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]: ...
+    def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
+        """One example for each query of this modality."""
 
     @abstractmethod
     def input_of(self, query: Example, modality: Modality) -> tuple[Hashable, Any]:
@@ -77,7 +84,7 @@ class Track(ABC):
         """A row an input, on the CPU. An expert that reads unprompted `features` needs them."""
 
     @abstractmethod
-    def judge(
+    def rank_queries(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
     ) -> dict[Modality, dict[str, Tensor]]:
         """The `rank` and `score` of each output, and whatever else is worth keeping.

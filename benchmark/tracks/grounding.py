@@ -8,17 +8,17 @@ import torch
 from PIL import ImageOps
 from torch import Tensor
 
-from benchmark import progress
 from benchmark.backbones.base import GroundingBackbone, Pairs
-from benchmark.boxes import overlaps
+from benchmark.backbones.encoding import images_per_pass
+from benchmark.compute.boxes import overlaps
+from benchmark.compute.runtime import require_finite
 from benchmark.data.examples import Example, Picture, Text
-from benchmark.encoding import images_per_pass
 from benchmark.method import Expert, Unprompted
-from benchmark.prefetch import chunks, prefetched
-from benchmark.ranks import first_hit
-from benchmark.runtime import require_finite
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches
+from benchmark.tracks.ranks import first_hit
+from benchmark.utils import progress
+from benchmark.utils.prefetch import chunks, prefetched
 
 
 class GroundingBatch(NamedTuple):
@@ -55,11 +55,16 @@ class Grounding(Track):
         return GroundingBatch(pairs, targets)
 
     def accumulate(
-        self, batch: GroundingBatch, expert: Expert, most: int | None, backward: Backward
+        self,
+        batch: GroundingBatch,
+        expert: Expert,
+        micro_batch_size: int | None,
+        backward: Backward,
     ) -> None:
         count = len(batch.pairs.pixels)
-        most = most or (count if self.backbone.runtime.on_gpu else self.backbone.cpu_batch)
-        for part in micro_batches(batch, count, most):
+        if micro_batch_size is None:
+            micro_batch_size = count if self.backbone.runtime.on_gpu else self.backbone.cpu_batch
+        for part in micro_batches(batch, count, micro_batch_size):
             backward(self.backbone.losses(part.pairs, part.targets, expert))
 
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
@@ -76,20 +81,21 @@ class Grounding(Track):
         expert: Expert | None,
         features: Tensor | None = None,
     ) -> Tensor:
-        backbone, runtime = self.backbone, self.backbone.runtime
+        backbone = self.backbone
+        runtime = self.backbone.runtime
         per_query = features is not None or bool(expert and expert.fused_layers)
         batches = self._batches(inputs, shared=not per_query)
 
         def prepare(rows: Sequence[int]) -> Pairs:
             pictures = {inputs[row][0].digest: inputs[row][0] for row in rows}
-            place = {digest: index for index, digest in enumerate(pictures)}
+            index_of = {digest: index for index, digest in enumerate(pictures)}
             pixels = backbone.pixels(picture.open() for picture in pictures.values())
             tokens = backbone.tokens([inputs[row][1] for row in rows], expert)
-            pairing = torch.tensor([place[inputs[row][0].digest] for row in rows])
-            own = None if features is None else features[list(rows)]
-            return runtime.pin(
-                Pairs(pixels, tokens, pairing if len(place) < len(rows) else None, own)
-            )
+            pairing = None
+            if len(pictures) < len(rows):
+                pairing = torch.tensor([index_of[inputs[row][0].digest] for row in rows])
+            batch_features = None if features is None else features[list(rows)]
+            return runtime.pin(Pairs(pixels, tokens, pairing, batch_features))
 
         found = []
         with progress.bar("Finding boxes", len(inputs)) as advance:
@@ -113,16 +119,16 @@ class Grounding(Track):
         joined = ([row for rows in group for row in rows] for group in groups)
         return [part for rows in joined for part in chunks(rows, max(4 * size, 16))]
 
-    def judge(
+    def rank_queries(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
     ) -> dict[Modality, dict[str, Tensor]]:
-        truth, sizes = _boxes_and_sizes(queries["image"][: len(outputs["image"])])
-        truth[:, 2:] += truth[:, :2]
-        boxes, scores = (
-            outputs["image"][..., :4] * sizes.repeat(1, 2)[:, None],
-            outputs["image"][..., 4],
-        )
-        overlap = dict(zip(("iou", "giou"), overlaps(boxes, truth[:, None]), strict=True))
+        found = outputs["image"]  # (queries, boxes, 5): corners in 0..1, and a score
+        truth, sizes = _boxes_and_sizes(queries["image"][: len(found)])
+        truth[:, 2:] += truth[:, :2]  # from x, y, width, height to corners
+        boxes = found[..., :4] * sizes.repeat(1, 2)[:, None]
+        scores = found[..., 4]
+        iou, giou = overlaps(boxes, truth[:, None])
+        overlap = {"iou": iou, "giou": giou}
         rank = first_hit(overlap[self.settings.eval.overlap])
         kept = {"rank": rank, "score": scores[:, 0], "boxes": boxes, "box_scores": scores}
         return {"image": kept | overlap}

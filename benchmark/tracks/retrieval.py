@@ -6,19 +6,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from benchmark.backbones.base import RetrievalBackbone
-from benchmark.data.examples import Example, Picture
-from benchmark.encoding import encode_all
-from benchmark.features import item_of
+from benchmark.backbones.encoding import encode_all
+from benchmark.data.examples import Example, Picture, tower_input
 from benchmark.method import Expert, Unprompted
-from benchmark.ranks import Gallery, retrieval_ranks
 from benchmark.settings import Modality
 from benchmark.tracks.base import Backward, Track, micro_batches
+from benchmark.tracks.ranks import Gallery, retrieval_ranks
 
-_MOST_ON_CPU = 64  # A ViT-B keeps about 80 MB a pair for its backward pass.
+_CPU_MICRO_BATCH = 64  # A ViT-B keeps about 80 MB a pair for its backward pass.
 
 
 class RetrievalBatch(NamedTuple):
@@ -29,8 +29,12 @@ class RetrievalBatch(NamedTuple):
 
 def contrastive_loss(images: Tensor, texts: Tensor, ignored: Tensor, logit_scale: float) -> Tensor:
     """The symmetric cross-entropy of matching rows."""
-    logits = (logit_scale * images @ texts.T).masked_fill(ignored, -torch.inf)
-    return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
+    logits_per_image = (logit_scale * images @ texts.T).masked_fill(ignored, -torch.inf)
+    logits_per_text = logits_per_image.T
+    labels = torch.arange(len(images), device=images.device)
+    image_loss = F.cross_entropy(logits_per_image, labels)
+    text_loss = F.cross_entropy(logits_per_text, labels)
+    return (image_loss + text_loss) / 2
 
 
 class Retrieval(Track):
@@ -44,14 +48,15 @@ class Retrieval(Track):
         rng = random.Random(seed)
         pixels = self.backbone.pixels(self._augment(e.picture, rng) for e in examples)
         tokens = self.backbone.tokens([example.text for example in examples], expert)
-        image_of = _numbers(example.picture.digest for example in examples)
-        ignored = (image_of[:, None] == image_of) & self.settings.train.mask_same_image
-        return RetrievalBatch(
-            {"image": pixels, "text": tokens}, ignored.fill_diagonal_(False), features
-        )
+        image_ids = _numbers(example.picture.digest for example in examples)
+        same_image = image_ids[:, None] == image_ids
+        ignored = same_image & self.settings.train.mask_same_image
+        ignored.fill_diagonal_(False)
+        return RetrievalBatch({"image": pixels, "text": tokens}, ignored, features)
 
     def _augment(self, picture: Picture, rng: random.Random) -> Image.Image:
-        train, side = self.settings.train, self.backbone.image_size
+        train = self.settings.train
+        side = self.backbone.image_size
         if train.crop is None:
             image = picture.open(side)
         else:
@@ -63,40 +68,51 @@ class Retrieval(Track):
         return ImageOps.mirror(image) if train.mirror and rng.random() < 0.5 else image
 
     def accumulate(
-        self, batch: RetrievalBatch, expert: Expert, most: int | None, backward: Backward
+        self,
+        batch: RetrievalBatch,
+        expert: Expert,
+        micro_batch_size: int | None,
+        backward: Backward,
     ) -> None:
-        """A batch too large to hold uses gradient caching: embed it all, then redo each part."""
-        backbone, count = self.backbone, len(batch.ignored)
-        most = most or (count if backbone.runtime.on_gpu else _MOST_ON_CPU)
-        size = most if backbone.runtime.on_gpu else min(most, backbone.cpu_batch)
+        """A batch too large to hold uses gradient caching.
+
+        All of it is embedded without a graph, and the loss gives each embedding's gradient. Then
+        each part is embedded again, to carry that gradient on to the expert.
+        """
+        backbone = self.backbone
+        on_gpu = backbone.runtime.on_gpu
+        count = len(batch.ignored)
+        if micro_batch_size is None:
+            micro_batch_size = count if on_gpu else _CPU_MICRO_BATCH
+        fits = count <= micro_batch_size
+        part_size = micro_batch_size if on_gpu else min(micro_batch_size, backbone.cpu_batch)
         parts = {
-            m: micro_batches((inputs, batch.features.get(m)), count, size)
-            for m, inputs in batch.inputs.items()
+            modality: micro_batches((inputs, batch.features.get(modality)), count, part_size)
+            for modality, inputs in batch.inputs.items()
         }
 
         def encode(modality: Modality, part: tuple[Any, Tensor | None]) -> Tensor:
-            return backbone.encode(modality, part[0], expert, part[1])
+            inputs, features = part
+            return backbone.encode(modality, inputs, expert, features)
 
         # If the parts are redone, an expert's dropout must draw the same masks again.
-        device = backbone.runtime.device
-        gpus = [device] if backbone.runtime.on_gpu else []
-        with (
-            torch.set_grad_enabled(count <= most),
-            torch.random.fork_rng(gpus, enabled=count > most),
-        ):
-            embedded = {m: torch.cat([encode(m, p) for p in parts[m]]) for m in parts}
-        images, texts = (embeddings.requires_grad_() for embeddings in embedded.values())
-        backward(
-            {"contrastive": contrastive_loss(images, texts, batch.ignored, backbone.logit_scale)}
-        )
-        if count > most:
-            for modality, embeddings in embedded.items():
-                assert embeddings.grad is not None
-                for part, gradient in zip(
-                    parts[modality], embeddings.grad.split(size), strict=True
-                ):
-                    if (again := encode(modality, part)).requires_grad:  # A tower may be unused.
-                        torch.autograd.backward(again, gradient)
+        gpus = [backbone.runtime.device] if on_gpu else []
+        with torch.set_grad_enabled(fits), torch.random.fork_rng(gpus, enabled=not fits):
+            embedded = {m: torch.cat([encode(m, part) for part in parts[m]]) for m in parts}
+        images = embedded["image"].requires_grad_()
+        texts = embedded["text"].requires_grad_()
+        loss = contrastive_loss(images, texts, batch.ignored, backbone.logit_scale)
+        backward({"contrastive": loss})
+        if fits:
+            return
+
+        for modality, embeddings in embedded.items():
+            assert embeddings.grad is not None
+            gradients = embeddings.grad.split(part_size)
+            for part, gradient in zip(parts[modality], gradients, strict=True):
+                with_graph = encode(modality, part)
+                if with_graph.requires_grad:  # The expert may leave one tower alone.
+                    torch.autograd.backward(with_graph, gradient)
 
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
         if modality == "text":
@@ -104,7 +120,7 @@ class Retrieval(Track):
         return list({example.picture.id: example for example in examples}.values())
 
     def input_of(self, query: Example, modality: Modality) -> tuple[Hashable, Any]:
-        return item_of(query, modality)
+        return tower_input(query, modality)
 
     def outputs(
         self,
@@ -115,7 +131,7 @@ class Retrieval(Track):
     ) -> Tensor:
         return encode_all(self.backbone, modality, inputs, expert, features)
 
-    def judge(
+    def rank_queries(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
     ) -> dict[Modality, dict[str, Tensor]]:
         by_content = self.settings.eval.match == "content"
@@ -153,9 +169,12 @@ def _random_crop(
     """
     shape = size[0] / size[1]
     for _ in range(10):
-        area, ratio = rng.uniform(least_area, 1), (4 / 3) ** rng.uniform(-1, 1)
-        width, height = math.sqrt(area * ratio / shape), math.sqrt(area / ratio * shape)
+        area = rng.uniform(least_area, 1)
+        ratio = (4 / 3) ** rng.uniform(-1, 1)
+        width = math.sqrt(area * ratio / shape)
+        height = math.sqrt(area / ratio * shape)
         if width <= 1 and height <= 1:
-            left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
+            left = rng.uniform(0, 1 - width)
+            top = rng.uniform(0, 1 - height)
             return left, top, left + width, top + height
     return 0, 0, 1, 1

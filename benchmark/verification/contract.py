@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from benchmark import progress
-from benchmark.errors import BenchmarkError, some
-from benchmark.launch import Launch
-from benchmark.memo import Memo
+from benchmark.config.method_source import describe_error
+from benchmark.config.resolve import resolve
+from benchmark.engine.launch import Launch
+from benchmark.engine.memo import Memo
+from benchmark.engine.resume import ResumeState
+from benchmark.engine.runner import Runner
+from benchmark.engine.timing import Timing
+from benchmark.errors import BenchmarkError, first_few
 from benchmark.method import Expert
-from benchmark.method_source import described
-from benchmark.resolve import resolve
-from benchmark.runner import Runner
-from benchmark.runs.resume import ResumeState
-from benchmark.timing import Timing
+from benchmark.utils import progress
 from benchmark.verification.miniatures import MINIATURES
 
 _LAYERS = 12  # as in every default backbone
@@ -44,13 +44,15 @@ class _Trial:
     """Short runs of the method on one track."""
 
     def __init__(self, flags: Mapping[str, Any], folder: Path) -> None:
-        self.flags, self.folder = {**flags, "cache": str(folder / "cache")}, folder
+        self.flags = {**flags, "cache": str(folder / "cache")}
+        self.folder = folder
 
     def _launch(self, name: str) -> Launch:
         return Launch(resolve(self.flags | {"out": str(self.folder / name)}, shared=True))
 
     def _run(self, name: str) -> Runner:
-        (launch := self._launch(name)).run()
+        launch = self._launch(name)
+        launch.run()
         return launch.runner
 
     @cached_property
@@ -62,10 +64,12 @@ class _Trial:
         return None
 
     def frozen(self) -> str | None:
-        loaded, used = (r.track.backbone.model for r in (self._launch("new").runner, self.trained))
+        loaded = self._launch("new").runner.track.backbone.model
+        used = self.trained.track.backbone.model
         pairs = zip(loaded.named_parameters(), used.parameters(), strict=True)
-        if changed := [name for (name, a), b in pairs if b.requires_grad or not a.equal(b)]:
-            return f"These weights changed: {some(changed, 3)}. Train only the expert's own."
+        changed = [name for (name, a), b in pairs if b.requires_grad or not a.equal(b)]
+        if changed:
+            return f"These weights changed: {first_few(changed, 3)}. Train only the expert's own."
         return None
 
     def gradients(self) -> str | None:
@@ -79,9 +83,10 @@ class _Trial:
         trainer.run_epoch(0, lambda _: None)  # A factor that starts at zero hides its partner's.
         trainer.gradients(trainer.batch(range(4), 0))
         trained = {name: p for name, p in expert.named_parameters() if p.requires_grad}
-        if idle := [name for name, p in trained.items() if p.grad is None or not p.grad.any()]:
+        idle = [name for name, p in trained.items() if p.grad is None or not p.grad.any()]
+        if idle:
             return (
-                f"No loss reaches {some(idle, 3)}. Look for an unused parameter, `.detach()`, "
+                f"No loss reaches {first_few(idle, 3)}. Look for an unused parameter, `.detach()`, "
                 "`.data`, or a tensor that is computed once in `__init__`."
             )
         return None
@@ -130,7 +135,7 @@ class _Trial:
         while True:
             launch = self._launch("resumed")
             runner = launch.runner
-            runner.saved = _StoppingState(launch.folder.path)
+            runner.resume_state = _StoppingState(launch.folder.path)
             runner.unsaved_state = str  # type: ignore[method-assign]  # No starting over, then.
             with contextlib.suppress(_Stopped):
                 launch.run()
@@ -218,7 +223,9 @@ def findings(flags: Mapping[str, Any]) -> Iterator[Finding]:
                     with progress.without_notes():
                         fault = check(trial)
                 except Exception as error:
-                    fault = str(error) if isinstance(error, BenchmarkError) else described(error)
+                    fault = (
+                        str(error) if isinstance(error, BenchmarkError) else describe_error(error)
+                    )
                 yield Finding(track, promise, fault)
                 if fault and check is _Trial.runs:
                     break

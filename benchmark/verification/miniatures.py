@@ -53,9 +53,10 @@ def save_owlvit(folder: Path, layers: int) -> Path:
 
 def save_siglip(folder: Path, layers: int) -> Path:
     corpus = [name for names in OBJECTS.values() for name in names] + [string.ascii_lowercase]
+    pieces = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(corpus),
-        model_writer=(pieces := io.BytesIO()),
+        model_writer=pieces,
         model_type="bpe",
         vocab_size=200,
         character_coverage=1,

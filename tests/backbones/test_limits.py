@@ -11,12 +11,13 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from benchmark import catalog, cpu_kernels
 from benchmark.backbones import weights
 from benchmark.backbones.glip.checkpoint import load_modules
+from benchmark.backbones.loading import backbone_class
+from benchmark.compute import cpu_kernels
+from benchmark.config.resolve import resolve
 from benchmark.data.examples import Text
 from benchmark.errors import BenchmarkError
-from benchmark.resolve import resolve
 from benchmark.runs.results import Results, read_provenance
 from tests.support import formats, parts
 from tests.support.commands import refusal, results_of, run
@@ -159,9 +160,7 @@ def test_every_default_model_that_we_know_comes_from_a_pinned_revision():
                 "suite": "tiny" if name == "owlvit" else "coco",
             }
         )
-        revisions = {
-            weights.hub_revision(path) for path in catalog.backbone_class(name).locate(settings)
-        }
+        revisions = {weights.hub_revision(path) for path in backbone_class(name).locate(settings)}
         assert len(revisions & set(weights.REVISIONS.values())) == len(revisions) == 1
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
+from benchmark.backbones.encoding import encode_all
 from benchmark.data import decoding, photos
-from benchmark.encoding import encode_all
-from benchmark.storage import Cache
+from benchmark.utils.storage import Cache
 from tests.support import formats, parts
 from tests.support.commands import call, refusal
 

@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
+from benchmark.config.resolve import resolve_data
 from benchmark.data import manifest
 from benchmark.data.fetching import publishers
 from benchmark.data.loading import load_dataset
 from benchmark.reports.comparisons import comparisons, find_runs
-from benchmark.resolve import resolve_data
-from benchmark.storage import Cache
+from benchmark.utils.storage import Cache
 from tests.support import formats
 from tests.support.commands import call, refusal, rows, run
 from tests.support.manifests import write_manifest

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from benchmark.config.resolve import resolve_data
 from benchmark.data import checks
 from benchmark.data.annotations import Record
 from benchmark.data.loading import load_dataset
-from benchmark.data.readers import cells, table
+from benchmark.data.readers import cells, user_table
 from benchmark.data.readers.rows import MOST_TABLE_BYTES
 from benchmark.data.task_names import task_name_faults
 from benchmark.errors import BenchmarkError
-from benchmark.resolve import resolve_data
-from benchmark.storage import Cache
+from benchmark.utils.storage import Cache
 from tests.support import formats
 from tests.support.commands import call, refusal, rows, run
 from tests.support.formats import HEADER, own_suite, table_rows
@@ -156,7 +156,7 @@ def test_a_file_over_the_limit_is_refused_unread(root):
 
 
 def test_more_texts_than_the_limit_are_refused(root, monkeypatch):
-    monkeypatch.setattr(table, "MOST_RECORDS", 3)
+    monkeypatch.setattr(user_table, "MOST_RECORDS", 3)
     with pytest.raises(BenchmarkError, match="line 5: over the limit of 3 texts"):
         load(formats.table(root))
 
@@ -193,7 +193,7 @@ def test_any_written_table_reads_back_equal_or_is_refused_by_line(
             writer.writeheader()
             writer.writerows(written)
     try:
-        found = [(r.photo, r.words, r.task) for r in table.layout(path, False).read().records]
+        found = [(r.photo, r.words, r.task) for r in user_table.layout(path, False).read().records]
     except BenchmarkError as error:
         found = str(error)
     if isinstance(found, str):
@@ -233,7 +233,7 @@ def test_a_stray_quote_does_not_swallow_rows(tmp_path, delimiter):
     ]
     (tmp_path / "a.tsv").write_text("\n".join(lines).replace(",", delimiter))
     with pytest.raises(BenchmarkError, match="line 2: a quote opens here and takes in 2 more"):
-        table.layout(tmp_path / "a.tsv", False).read()
+        user_table.layout(tmp_path / "a.tsv", False).read()
 
 
 @pytest.mark.parametrize(

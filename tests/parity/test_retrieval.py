@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmark.config.resolve import resolve
 from benchmark.data.examples import SUPER_CATEGORIES, Text
 from benchmark.data.selection import clean_caption
-from benchmark.resolve import resolve
+from benchmark.engine.training import Trainer
 from benchmark.tracks.retrieval import RetrievalBatch
-from benchmark.training import Trainer
 from tests.support import parts, seeded
 from tests.support.parts import relative_error
 

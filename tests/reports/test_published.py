@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.method_source import method_class, method_digest
+from benchmark.config.method_source import method_class, method_digest
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.qualitative import grids
 from benchmark.runs.identity import identify

@@ -12,8 +12,8 @@ import pytest
 from benchmark.reports import claims
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.contrasts import Contrasts
+from benchmark.reports.formatting import Mean, Table
 from benchmark.reports.kinds import kinds_of
-from benchmark.reports.table import Mean, Table
 from benchmark.runs.results import Query
 from tests.support import formats
 from tests.support.commands import call, refusal, rows, run
@@ -164,10 +164,10 @@ def test_a_claims_verdict_follows_the_interval(reported, monkeypatch, gap, verdi
     (comparison,) = comparisons(find_runs([reported / "runs"]))
     contrasts = Contrasts(comparison, ("val", "box"))
     monkeypatch.setattr(claims, "_SIMPLE_TASKS", list(AWKWARD.values()))
-    comparison.of("maple").runs *= 2
+    comparison.main_variant("maple").runs *= 2
     noise = np.resize([1.0, -1], len(contrasts.queries))
     for method, values in (("zero_shot", 50 + gap + noise), ("maple", 50 + 0 * noise)):
-        comparison.of(method).runs[0].per_query = lambda *_, values=values: values
+        comparison.main_variant(method).runs[0].per_query = lambda *_, values=values: values
     verdicts = [row[1] for row in claims.claims_table(comparison, contrasts).rows]
     assert verdicts == ["not tested by these runs"] * 4 + [verdict]
     comparison.smoke_test = True

@@ -13,15 +13,16 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmark import catalog, launch, method_source
-from benchmark.launch import Launch
+from benchmark.config import catalog, method_source
+from benchmark.config.resolve import resolve
+from benchmark.engine import launch
+from benchmark.engine.launch import Launch
 from benchmark.reports.comparisons import comparisons, find_runs
-from benchmark.resolve import resolve
 from benchmark.runs import identity
 from benchmark.runs.results import Results
 from benchmark.settings import RUNS
-from benchmark.storage import Cache, exclusively, file_digest, source_digest
 from benchmark.sweeps.attempt import Attempt
+from benchmark.utils.storage import Cache, exclusively, file_digest, source_digest
 from tests.support import formats
 from tests.support.commands import call, refusal, results_of, rows, run
 
@@ -124,7 +125,7 @@ def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatc
     elif change == "source":
         sources = source_digest(catalog.find("method", name) for name in ("lpi_p", "lpi_m"))
         assert method_source.method_digest(method_source.method_class("lpi_p")) == sources
-        monkeypatch.setattr("benchmark.launch.method_digest", lambda _: "edited")
+        monkeypatch.setattr("benchmark.engine.launch.method_digest", lambda _: "edited")
     else:
         flags |= {"precision": "bf16"} if change == "precision" else {"options.rank": 2}
     assert "holds a different run" in refusal("run", **flags, out=folder)
@@ -230,7 +231,9 @@ def test_the_phases_add_up_and_no_stage_is_read_again(small, monkeypatch):
     monkeypatch.setattr(Results, "outcomes", None)
     settings = resolve(small("siglip", **{"dataset.task_names": "null", "dataset.test_cap": 1}))
     clock = itertools.count()
-    monkeypatch.setattr("benchmark.timing.time", SimpleNamespace(perf_counter=clock.__next__))
+    monkeypatch.setattr(
+        "benchmark.engine.timing.time", SimpleNamespace(perf_counter=clock.__next__)
+    )
     timing = rows(launch.run(settings).folder / "timing.csv")
     assert sum(float(row["seconds"]) for row in timing) == next(clock) - 1
 

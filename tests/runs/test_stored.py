@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.resolve import Layer, resolve
+from benchmark.config.resolve import Layer, resolve
 from tests.support.commands import call, rows
 
 STORED = Path(__file__).parents[1] / "stored"

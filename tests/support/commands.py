@@ -5,7 +5,7 @@ import csv
 import io
 from pathlib import Path
 
-from benchmark import cli
+from benchmark.cli.main import main
 from tests.support.parts import arguments
 
 
@@ -13,7 +13,7 @@ def call(*words, **flags):
     """Exit status, standard output and standard error."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = cli.main([*map(str, words), *arguments(flags)])
+        status = main([*map(str, words), *arguments(flags)])
     return status, out.getvalue(), err.getvalue()
 
 

@@ -5,17 +5,18 @@ from functools import partial
 
 import torch
 
-from benchmark import catalog
+from benchmark.backbones.encoding import encode_all
+from benchmark.backbones.loading import backbone_class
+from benchmark.compute.runtime import Runtime
+from benchmark.config import catalog
+from benchmark.config.method_source import method_class
+from benchmark.config.resolve import resolve
+from benchmark.data.examples import tower_input
 from benchmark.data.loading import load_dataset
-from benchmark.encoding import encode_all
-from benchmark.features import item_of
-from benchmark.launch import build_method
-from benchmark.method_source import method_class
-from benchmark.resolve import resolve
-from benchmark.runtime import Runtime
-from benchmark.storage import Cache
+from benchmark.engine.building import build_method
+from benchmark.engine.training import Trainer
 from benchmark.tracks import TRACKS
-from benchmark.training import Trainer
+from benchmark.utils.storage import Cache
 
 BACKBONES = ("owlvit", "siglip", "clip", "glip")
 PAPER_METHODS = ("s_prompts", "maple", "lpi_m", "lpi_p")
@@ -51,7 +52,7 @@ class Parts:
 
     def features(self, expert, examples):
         return {
-            m: encode_all(self.backbone, m, [item_of(e, m)[1] for e in examples], None)
+            m: encode_all(self.backbone, m, [tower_input(e, m)[1] for e in examples], None)
             for m in self.track.directions
             if expert and expert.reads_features
         }
@@ -71,7 +72,7 @@ def build(flags):
     key = (settings.backbone, settings.weights, settings.model, settings.device, settings.precision)
     if key not in _loaded:
         _loaded.clear()
-        kind = catalog.backbone_class(settings.backbone)
+        kind = backbone_class(settings.backbone)
         _loaded[key] = kind(
             settings, kind.locate(settings), Runtime(settings.device, settings.precision)
         )

@@ -8,7 +8,7 @@ from tests.support.commands import run
 PRELOADED = [
     "benchmark.backbones.owlvit",
     "benchmark.backbones.siglip",
-    "benchmark.launch",
+    "benchmark.engine.launch",
     "sklearn.cluster",
     "torch._dynamo",
     "transformers.models.clip.tokenization_clip",

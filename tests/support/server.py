@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(files, monkeypatch):
     """`files` holds the content of each path. Yields the site, with flags to fetch from it."""
-    monkeypatch.setattr("benchmark.data.fetching.download.PAUSES", (0, 0))
+    monkeypatch.setattr("benchmark.data.fetching.transfer.PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.site = SimpleNamespace(

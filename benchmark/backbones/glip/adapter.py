@@ -38,7 +38,8 @@ class Glip(GroundingBackbone):
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:
         weights = model_files(settings.weights, str(settings.model.architecture), [_WEIGHTS_FILE])
-        if Path(tokenizer := str(settings.model.tokenizer)).exists():
+        tokenizer = str(settings.model.tokenizer)
+        if Path(tokenizer).exists():
             return weights + model_files(tokenizer, "", [_VOCABULARY_FILE])
         return weights + hub_files(tokenizer, [_VOCABULARY_FILE], "--model.tokenizer")
 
@@ -53,13 +54,15 @@ class Glip(GroundingBackbone):
         self.text = BertTower(model.bert, files[1], self.settings.model.annotated_spans)
         sides = [math.ceil(self.image_size / stride) for stride in STRIDES]
         self._host_anchors = Anchors.tile([first.detach() for first in model.first_anchors], sides)
-        self.anchors, self._geometry = self.runtime.upload((self._host_anchors, Geometry.of(sides)))
-        self.runtime.narrow(model.swin, model.bert, model.pyramid, model.head.dyhead_tower)
+        self.anchors, self._geometry = self.runtime.upload(
+            (self._host_anchors, Geometry.for_pyramid(sides))
+        )
+        self.runtime.cast(model.swin, model.bert, model.pyramid, model.head.dyhead_tower)
         model.to(memory_format=torch.channels_last)
 
     def predict(self, pairs: Pairs, expert: Expert | None) -> Predictions:
         streams, pairing = self.run_pairs(pairs, expert)
-        with self.runtime.mixed():
+        with self.runtime.autocast():
             levels = self.model.head.tower(
                 self.model.pyramid(streams["image"].maps), self._geometry
             )
@@ -75,6 +78,7 @@ class Glip(GroundingBackbone):
         return predictions._replace(logits=predictions.logits + added[..., None])
 
     def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> atss.Matches:
+        # GLIP's corners include the box's last pixel.
         corners = torch.cat([boxes[:, :2], boxes[:, :2] + (boxes[:, 2:] - 1).clamp(min=0)], dim=1)
         limits = sizes.repeat(1, 2)
         corners = corners.clamp(min=0).minimum(limits - 1) * (self.image_size / limits)
@@ -84,7 +88,8 @@ class Glip(GroundingBackbone):
     def losses(
         self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
     ) -> dict[str, Tensor]:
-        tokens, matches = pairs.tokens, atss.Matches(*targets)
+        tokens = pairs.tokens
+        matches = atss.Matches(*targets)
         assert tokens.positive is not None
         return atss.detection_losses(
             self.predict(pairs, expert),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from benchmark.backbones.glip.head import Predictions
-from benchmark.boxes import overlaps
+from benchmark.compute.boxes import overlaps
 
 STRIDES = (8, 16, 32, 64, 128)
 
@@ -44,6 +44,7 @@ def inclusive_iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def decode(deltas: Tensor, anchors: Tensor) -> Tensor:
+    """Corners, from the head's shifts and log scales relative to each anchor."""
     sizes = anchors[..., 2:] - anchors[..., :2] + 1
     centre = centres(anchors) + sizes * deltas[..., :2] / 10
     reach = (sizes * (deltas[..., 2:] / 5).clamp(max=_MOST_GROWTH).exp() - 1) / 2
@@ -67,7 +68,8 @@ def best_boxes(
     scores = (probability * predictions.centerness.sigmoid()).sqrt()
     scores *= probability > _LEAST_PROBABILITY
     for level in scores.split(anchors.counts, dim=1):
-        if (surplus := level.shape[1] - _CANDIDATES_PER_LEVEL) > 0:
+        surplus = level.shape[1] - _CANDIDATES_PER_LEVEL
+        if surplus > 0:
             level.scatter_(1, level.topk(surplus, largest=False, sorted=False).indices, 0)
     boxes = decode(predictions.deltas, anchors.boxes).clamp(0, side - 1)
     found = []

@@ -12,7 +12,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from benchmark.backbones.glip.anchors import Anchors, centres, decode, inclusive_iou
 from benchmark.backbones.glip.head import Predictions
-from benchmark.boxes import overlaps
+from benchmark.compute.boxes import overlaps
 
 _NEAREST_PER_LEVEL = 9
 _LEAST_INSET = 0.01
@@ -28,8 +28,10 @@ class Matches(NamedTuple):
 
 
 def match(truth: Tensor, anchors: Anchors) -> Matches:
+    """An anchor is positive if it is near the true box, overlaps it well, and lies inside it."""
     distances = (centres(anchors.boxes) - centres(truth)[:, None]).square().sum(-1)
-    nearest, start = [], 0
+    nearest = []
+    start = 0
     for level in distances.split(anchors.counts, dim=1):
         count = min(_NEAREST_PER_LEVEL, level.shape[1])
         nearest.append(start + level.topk(count, largest=False).indices)
@@ -37,8 +39,10 @@ def match(truth: Tensor, anchors: Anchors) -> Matches:
     candidates = torch.cat(nearest, dim=1)
     boxes = anchors.boxes[candidates]
     iou = inclusive_iou(boxes, truth[:, None])
-    before, after = centres(boxes) - truth[:, None, :2], truth[:, None, 2:] - centres(boxes)
-    near, far = torch.minimum(before, after), torch.maximum(before, after)
+    before = centres(boxes) - truth[:, None, :2]
+    after = truth[:, None, 2:] - centres(boxes)
+    near = torch.minimum(before, after)
+    far = torch.maximum(before, after)
     positive = iou >= iou.mean(1, keepdim=True) + iou.std(1, keepdim=True)
     positive &= near.amin(-1) > _LEAST_INSET
     centerness = torch.where(positive, (near / far).prod(-1).sqrt(), 0)

@@ -24,8 +24,10 @@ class BertTower(TextTower):
     limit = 256
 
     def __init__(self, bert: Any, vocabulary: Path, annotated_spans: bool) -> None:
-        self.model, self.annotated_spans = bert, annotated_spans
-        self.layers, self.width = len(bert.encoder.layer), bert.config.hidden_size
+        self.model = bert
+        self.annotated_spans = annotated_spans
+        self.layers = len(bert.encoder.layer)
+        self.width = bert.config.hidden_size
         if len(vocabulary.read_bytes().splitlines()) != bert.config.vocab_size:
             raise BenchmarkError(f"{vocabulary} is not the vocabulary of bert-base-uncased.")
         self.tokenizer = BertWordPieceTokenizer(str(vocabulary), lowercase=True)

@@ -57,13 +57,13 @@ def deform_conv(
     batch, count, channels = cells.shape
     rows, row_weights = _neighbours(sampling.rows + offsets[..., 0::2], sampling.height)
     columns, column_weights = _neighbours(sampling.columns + offsets[..., 1::2], sampling.width)
+    # Each tap reads four cells of one table that holds all maps of all images.
     first = torch.arange(batch, device=cells.device)[:, None, None] * count + sampling.start
     rows = rows * sampling.width[..., None] + first[..., None]
     indices = (rows[..., None] + columns[..., None, :]).view(-1, 4)
-    weights = ((row_weights * mask[..., None])[..., None] * column_weights[..., None, :]).view(
-        -1, 4
-    )
-    # A narrow type halves the memory traffic, but not every CUDA kernel here has one.
+    row_weights = row_weights * mask[..., None]
+    weights = (row_weights[..., None] * column_weights[..., None, :]).view(-1, 4)
+    # A 16-bit type halves the memory traffic, but not every CUDA kernel here has one.
     dtype = torch.float32 if cells.is_cuda else weight.dtype
     sampled = _Gather.apply(cells.reshape(-1, channels).to(dtype), indices, weights.to(dtype))
     return F.linear(sampled.view(batch, -1, 9 * channels), weight, bias)
@@ -80,7 +80,9 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
         table, indices, weights = ctx.saved_tensors
-        gradient, size, flat = gradient.contiguous(), indices.shape[1], indices.flatten()
+        gradient = gradient.contiguous()
+        size = indices.shape[1]
+        flat = indices.flatten()
         rows, order = flat.sort(stable=True)
         starts = torch.searchsorted(rows, torch.arange(len(table), device=table.device))
         of_table = F.embedding_bag(

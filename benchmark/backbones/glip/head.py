@@ -25,7 +25,7 @@ class Geometry(NamedTuple):
     finer: Sampling
 
     @classmethod
-    def of(cls, sides: Sequence[int]) -> "Geometry":
+    def for_pyramid(cls, sides: Sequence[int]) -> "Geometry":
         starts = itertools.accumulate((side * side for side in sides), initial=0)
         levels = list(zip(sides, starts, strict=False))
 
@@ -62,10 +62,9 @@ class _Branch(nn.Module):
     ) -> list[Tensor]:
         """A map for each of `sides`, steered by the offsets and mask of the matching field."""
         counts = [side * side for side in sides]
-        offsets, mask = (
-            torch.cat([read_flat(planes, n) for planes, n in zip(kind, counts, strict=True)], dim=1)
-            for kind in zip(*fields, strict=True)
-        )
+        sized = list(zip(fields, counts, strict=True))
+        offsets = torch.cat([read_flat(planes, count) for (planes, _), count in sized], dim=1)
+        mask = torch.cat([read_flat(planes, count) for (_, planes), count in sized], dim=1)
         output = deform_conv(cells, sampling, offsets, mask, self.conv.weight, self.conv.bias)
         return [
             self.bn(part.unflatten(1, (side, side)).contiguous().permute(0, 3, 1, 2))
@@ -103,7 +102,8 @@ class _Block(nn.Module):
         self.offset = nn.Conv2d(CHANNELS, 27, 3, padding=1)
 
     def forward(self, levels: Sequence[Tensor], geometry: Geometry) -> list[Tensor]:
-        cells, sides = as_cells(levels), [level.shape[-1] for level in levels]
+        cells = as_cells(levels)
+        sides = [level.shape[-1] for level in levels]
         predicted = (self.offset(level).float().contiguous() for level in levels)
         fields = [(planes[:, :18], planes[:, 18:].sigmoid()) for planes in predicted]
         coarser = self.DyConv[0](cells, geometry.coarser, fields[:-1], sides[1:])
@@ -111,11 +111,14 @@ class _Block(nn.Module):
         finer = self.DyConv[2](cells, geometry.finer, fields[1:], sides[1:])
         outputs = []
         for level, side in enumerate(sides):
-            enlarged = (
-                F.interpolate(small, size=(side, side), mode="bilinear", align_corners=True)
-                for small in coarser[level : level + 1]
-            )
-            branches = [same[level], *(finer[level - 1 : level] if level else ()), *enlarged]
+            branches = [same[level]]
+            if level > 0:
+                branches.append(finer[level - 1])
+            if level < len(coarser):
+                enlarged = F.interpolate(
+                    coarser[level], size=(side, side), mode="bilinear", align_corners=True
+                )
+                branches.append(enlarged)
             gates = [
                 F.hardsigmoid(self.AttnConv(_mean(branch))) / len(branches) for branch in branches
             ]
@@ -136,9 +139,11 @@ class Head(nn.Module):
     def __init__(self, text_width: int, levels: int) -> None:
         super().__init__()
         self.dyhead_tower = nn.ModuleList(_Block() for _ in range(6))
-        self.bbox_pred, self.centerness = nn.Conv2d(CHANNELS, 4, 1), nn.Conv2d(CHANNELS, 1, 1)
+        self.bbox_pred = nn.Conv2d(CHANNELS, 4, 1)
+        self.centerness = nn.Conv2d(CHANNELS, 1, 1)
         self.dot_product_projection_text = nn.Linear(text_width, CHANNELS)
-        self.log_scale, self.bias0 = nn.Parameter(torch.empty(1)), nn.Parameter(torch.empty(1))
+        self.log_scale = nn.Parameter(torch.empty(1))
+        self.bias0 = nn.Parameter(torch.empty(1))
         self.bias_lang = nn.Parameter(torch.empty(text_width))
         self.scales: Any = nn.ModuleList(
             nn.ParameterDict({"scale": nn.Parameter(torch.empty(1))}) for _ in range(levels)
@@ -166,7 +171,8 @@ class Head(nn.Module):
             )
         unit = F.normalize(tokens, dim=-1)
         queries = self.dot_product_projection_text(unit / 2) / self.log_scale.exp()
-        logits = torch.baddbmm((unit @ self.bias_lang + self.bias0)[:, None], cells, queries.mT)
+        token_bias = unit @ self.bias_lang + self.bias0
+        logits = torch.baddbmm(token_bias[:, None], cells, queries.mT)
         return Predictions(logits.clamp(-_LOGIT_LIMIT, _LOGIT_LIMIT), deltas, centerness)
 
 

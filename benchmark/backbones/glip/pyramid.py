@@ -29,7 +29,8 @@ class FeaturePyramid(nn.Module):
         m5 = self.fpn_inner4(c5)
         m4 = self.fpn_inner3(c4) + F.interpolate(m5, size=c4.shape[2:])
         m3 = self.fpn_inner2(c3) + F.interpolate(m4, size=c3.shape[2:])
-        p3, p4 = self.fpn_layer2(self._drop_blocks(m3)), self.fpn_layer3(self._drop_blocks(m4))
+        p3 = self.fpn_layer2(self._drop_blocks(m3))
+        p4 = self.fpn_layer3(self._drop_blocks(m4))
         return [p3, p4, *self._top(m5)]
 
     def coarsest(self, c5: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from torchvision.models import swin_t
 
 from benchmark.backbones.glip.pyramid import FeaturePyramid
 from benchmark.backbones.towers import Stream, Tower
+from benchmark.compute.runtime import Runtime
 from benchmark.errors import BenchmarkError
-from benchmark.runtime import Runtime
 
 _DEPTHS = (2, 2, 6, 2)
 _BLOCKS = [(stage, block) for stage, depth in enumerate(_DEPTHS) for block in range(depth)]
@@ -22,7 +22,7 @@ class Swin(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.features: Any = swin_t().features
-        self.norms = nn.ModuleDict({str(stage): nn.LayerNorm(96 << stage) for stage in (1, 2, 3)})
+        self.norms = nn.ModuleDict({str(stage): nn.LayerNorm(96 * 2**stage) for stage in (1, 2, 3)})
 
 
 class SwinTower(Tower):
@@ -30,7 +30,9 @@ class SwinTower(Tower):
     width = 96
 
     def __init__(self, swin: Swin, pyramid: FeaturePyramid, runtime: Runtime) -> None:
-        self.swin, self.pyramid, self.runtime = swin, pyramid, runtime
+        self.swin = swin
+        self.pyramid = pyramid
+        self.runtime = runtime
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         if inserted:
@@ -42,7 +44,8 @@ class SwinTower(Tower):
 
     def step(self, stream: Stream, layer: int) -> Stream:
         stage, block = _BLOCKS[layer]
-        hidden, maps = self.swin.features[2 * stage + 1][block](stream.hidden), stream.maps
+        hidden = self.swin.features[2 * stage + 1][block](stream.hidden)
+        maps = stream.maps
         if block == _DEPTHS[stage] - 1:
             if stage > 0:
                 maps += (self.swin.norms[str(stage)](hidden),)
@@ -52,14 +55,14 @@ class SwinTower(Tower):
 
     def pool(self, stream: Stream) -> Tensor:
         """The coarsest level of the pyramid, flattened."""
-        with self.runtime.mixed():
+        with self.runtime.autocast():
             return self.pyramid.coarsest(stream.maps[-1]).flatten(1)
 
-    def read(self, stream: Stream, layer: int, count: int) -> Tensor:
+    def read_slots(self, stream: Stream, layer: int, count: int) -> Tensor:
         rows, columns = _CORNERS[_BLOCKS[layer][0]]
         return stream.hidden[:, :rows, :columns].reshape(len(stream.hidden), -1, self.width)
 
-    def write(self, stream: Stream, layer: int, slots: Tensor) -> Stream:
+    def write_slots(self, stream: Stream, layer: int, slots: Tensor) -> Stream:
         rows, columns = _CORNERS[_BLOCKS[layer][0]]
         hidden = torch.clone(stream.hidden)  # The fusion may have saved it for its gradient.
         hidden[:, :rows, :columns] = slots.reshape(len(hidden), rows, columns, -1)

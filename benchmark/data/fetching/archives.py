@@ -9,10 +9,10 @@ from gzip import BadGzipFile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from benchmark import progress
-from benchmark.data.fetching.download import require_space
-from benchmark.errors import BenchmarkError, some
-from benchmark.storage import PARTIAL
+from benchmark.data.fetching.transfer import require_space
+from benchmark.errors import BenchmarkError, first_few
+from benchmark.utils import progress
+from benchmark.utils.storage import PARTIAL
 
 
 def is_archive(path: Path) -> bool:
@@ -28,7 +28,8 @@ def extract(archive: Path, targets: Mapping[str, Path], optional: Collection[str
     try:
         with progress.bar(f"Unpacking {archive.name}", len(wanted)) as advance:
             for name, size, content in _files(archive):
-                if target := wanted.pop(PurePosixPath(name).name, None):
+                target = wanted.pop(PurePosixPath(name).name, None)
+                if target:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     require_space(target.parent, size)
                     partial = target.with_name(f".{target.name}{PARTIAL}")
@@ -40,8 +41,9 @@ def extract(archive: Path, targets: Mapping[str, Path], optional: Collection[str
         raise BenchmarkError(
             f"{archive} is damaged ({error}). Delete it and fetch again."
         ) from error
-    if missing := [name for name in wanted if name not in optional]:
-        raise BenchmarkError(f"{archive} lacks {some(missing)}.")
+    missing = [name for name in wanted if name not in optional]
+    if missing:
+        raise BenchmarkError(f"{archive} lacks {first_few(missing)}.")
 
 
 def _files(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
@@ -53,5 +55,6 @@ def _files(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
     else:
         with tarfile.open(archive) as tarred:
             for member in tarred:
-                if member.isfile() and (stream := tarred.extractfile(member)):
+                stream = tarred.extractfile(member) if member.isfile() else None
+                if stream:
                     yield member.name, member.size, stream

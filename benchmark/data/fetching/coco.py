@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmark import progress
-from benchmark.data.fetching.download import DownloadError, require_space
 from benchmark.data.fetching.downloads import COCO, Archive, Downloads, set_aside
+from benchmark.data.fetching.transfer import DownloadError, require_space
 from benchmark.data.index import read_index
 from benchmark.data.loading import photo_paths
 from benchmark.data.photo_folders import official_name
@@ -16,7 +15,8 @@ from benchmark.data.readers import find_layouts
 from benchmark.data.selection import select
 from benchmark.errors import BenchmarkError
 from benchmark.settings import Settings
-from benchmark.storage import Cache
+from benchmark.utils import progress
+from benchmark.utils.storage import Cache
 
 MOST_SINGLE_PHOTOS = 25_000  # of one folder; beyond this its archive is the better way
 _PHOTO_NAME = re.compile(r"((?:train|val)201[47])/\w+\.jpg")
@@ -147,7 +147,8 @@ def fetch_photos(settings: Settings, downloads: Downloads, for_training: bool) -
         if not isinstance(fault, Exception):
             continue
         name = official_name(index.annotations.photos[key].name)
-        if not (official := _PHOTO_NAME.fullmatch(name)):
+        official = _PHOTO_NAME.fullmatch(name)
+        if not official:
             raise BenchmarkError(f"{path} cannot be read, and is none of COCO's photos.")
         if Path(path).exists():
             set_aside(Path(path), str(fault))

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from benchmark import progress
 from benchmark.data.fetching.archives import extract, is_archive
-from benchmark.data.fetching.download import download
+from benchmark.data.fetching.transfer import download
 from benchmark.errors import BenchmarkError
+from benchmark.utils import progress
 
 # COCO's own host name has no valid certificate, so its bucket is addressed directly.
 COCO = "https://s3.amazonaws.com/images.cocodataset.org"

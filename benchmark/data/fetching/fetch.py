@@ -3,13 +3,13 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchmark import progress
 from benchmark.data.fetching import coco, rebuild
 from benchmark.data.fetching.downloads import Downloads
 from benchmark.data.manifest import manifest_file, read_manifest
 from benchmark.errors import BenchmarkError
 from benchmark.settings import Settings
-from benchmark.storage import exclusively
+from benchmark.utils import progress
+from benchmark.utils.storage import exclusively
 
 
 def fetch(settings: Settings, for_training: bool, mirror: str | None, check_digests: bool) -> None:

@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 
 from PIL import Image
 
-from benchmark import progress
 from benchmark.data.fetching.downloads import Downloads, set_aside
 from benchmark.data.fetching.drawing import as_jpeg
 from benchmark.data.fetching.publishers import PUBLISHERS, Publisher
@@ -26,9 +25,10 @@ from benchmark.data.manifest import (
 )
 from benchmark.data.photos import check_photos
 from benchmark.data.selection import select
-from benchmark.errors import BenchmarkError, some
+from benchmark.errors import BenchmarkError, first_few
 from benchmark.settings import Settings
-from benchmark.storage import Cache, write_atomically
+from benchmark.utils import progress
+from benchmark.utils.storage import Cache, write_atomically
 
 _MOST_TEXTS = 5
 _ORIGINALS = "originals"
@@ -51,7 +51,7 @@ def rebuild(
         faults += _write_images(publisher, images, manifest)
     shutil.rmtree(downloads.folder / _ORIGINALS, ignore_errors=True)
     if faults:
-        raise BenchmarkError(f"These images are not the benchmark's: {some(faults, 5, '; ')}.")
+        raise BenchmarkError(f"These images are not the benchmark's: {first_few(faults, 5, '; ')}.")
 
 
 def _by_publisher(
@@ -91,7 +91,8 @@ def _missing_images(
     """Those that are needed and not here. A damaged or wrong one is set aside, and so missing."""
     cache = Cache(settings.cache)
     index = read_index(settings, cache)
-    if fault := next(table_faults(manifest, index.annotations.records), None):
+    fault = next(table_faults(manifest, index.annotations.records), None)
+    if fault:
         raise BenchmarkError(
             f"{fault} Move {downloads.root / TABLE_NAME} away, or choose another --data."
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmark.data.annotations import Layout
 from benchmark.data.manifest import TABLE_NAME, manifest_file
-from benchmark.data.readers import albef, coco, karpathy, mdetr, table, unc
+from benchmark.data.readers import albef, coco, karpathy, mdetr, unc, user_table
 from benchmark.data.readers.search import Search
 from benchmark.errors import BenchmarkError
 from benchmark.settings import Settings
@@ -33,13 +33,15 @@ def find_layouts(settings: Settings, data: Path) -> list[Layout]:
     """Every layout that could serve, the preferred one first."""
     advice = f"`data fetch --suite {settings.suite} --data DIR` downloads a set."
     if settings.dataset.source == "table":
-        return [table.layout(data, with_boxes=settings.track == "grounding")]
-    if manifest := manifest_file(settings.dataset.source):
+        return [user_table.layout(data, with_boxes=settings.track == "grounding")]
+    manifest = manifest_file(settings.dataset.source)
+    if manifest:
         if data.is_dir() and not (data / TABLE_NAME).exists():
             raise BenchmarkError(f"There is no {TABLE_NAME} in {data}. {advice}")
-        return [table.layout(data, with_boxes=False)._replace(manifest=manifest)]
+        return [user_table.layout(data, with_boxes=False)._replace(manifest=manifest)]
     search = Search(data)
-    found = [layout for find in _FINDERS[settings.dataset.source] if (layout := find(search))]
+    candidates = [find(search) for find in _FINDERS[settings.dataset.source]]
+    found = [layout for layout in candidates if layout]
     if not found:
         raise BenchmarkError(
             f"No annotations for {settings.dataset.source} in {data}. {search.describe()} {advice}"

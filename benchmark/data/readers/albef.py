@@ -46,11 +46,13 @@ def find_with_categories(search: Search) -> Layout | None:
 
 
 def _read(paths: dict[str, Path], instances: list[Path] | None) -> Annotations:
-    result, task_of = Annotations([], {}), PhotoTasks(instances or [])
+    result = Annotations([], {})
+    task_of = PhotoTasks(instances or [])
     for split, path in paths.items():
         kind: Any = list[_CategorisedEntry] if instances is None else list[_Entry]
         for entry in read_json(path, kind):
-            if (number := coco_id(entry.image)) is None:
+            number = coco_id(entry.image)
+            if number is None:
                 raise BenchmarkError(f"{path}: {entry.image!r} is not the name of a COCO photo.")
             categorised = isinstance(entry, _CategorisedEntry)
             task = _CATEGORIES[entry.category - 1] if categorised else task_of(number)

@@ -65,8 +65,10 @@ def box_cells(value: Any) -> list[Any]:
 def number(value: Any, decimal_commas: bool) -> float:
     """`decimal_commas`: whether the table has any, which makes a point ambiguous too."""
     text = str(value).strip()
-    if (grouped := _THOUSANDS.fullmatch(text)) and (decimal_commas or "," in text):
-        whole, fraction = "".join(grouped.groups()), ".".join(grouped.groups())
+    grouped = _THOUSANDS.fullmatch(text)
+    if grouped and (decimal_commas or "," in text):
+        whole = "".join(grouped.groups())
+        fraction = ".".join(grouped.groups())
         raise BenchmarkError(f"{text!r} could be {whole} or {fraction}. Write it another way.")
     try:
         return float(text.replace(",", "."))

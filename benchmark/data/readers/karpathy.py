@@ -40,8 +40,10 @@ def _read(path: Path, task_of: PhotoTasks) -> Annotations:
     splits = {"train": TRAIN, "restval": TRAIN, evaluated: evaluated}
     result = Annotations([], {})
     for image in images:
-        if split := splits.get(image.split):
-            photo, task = str(image.cocoid), task_of(image.cocoid)
+        split = splits.get(image.split)
+        if split:
+            photo = str(image.cocoid)
+            task = task_of(image.cocoid)
             result.photos[photo] = PhotoEntry(f"{image.filepath}/{image.filename}")
             result.records += [Record(split, task, photo, line.raw) for line in image.sentences]
     return result

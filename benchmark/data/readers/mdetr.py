@@ -52,7 +52,9 @@ def _read(paths: dict[str, Path], root: Path) -> Annotations:
         )
         keys = photo_keys.add_split(split, path, entries)
         for entry in content.images:
-            target, photo = targets[entry.id], keys[entry.original_id]
-            task, spans = tasks[target.category_id], target.tokens_positive
+            target = targets[entry.id]
+            photo = keys[entry.original_id]
+            task = tasks[target.category_id]
+            spans = target.tokens_positive
             result.records.append(Record(split, task, photo, entry.caption, target.bbox, spans))
     return result

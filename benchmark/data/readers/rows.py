@@ -70,10 +70,10 @@ def _csv_rows(path: Path, columns: Mapping[str, Collection[str]]) -> Iterator[Ro
     number = start + 1  # of the row's first line
     try:
         for cells in reader:
-            own_lines = list(itertools.islice(same_lines, start + reader.line_num - number + 1))
-            if _swallows_rows(own_lines, delimiter, least):
+            row_lines = list(itertools.islice(same_lines, start + reader.line_num - number + 1))
+            if _swallows_rows(row_lines, delimiter, least):
                 raise csv.Error(
-                    f"a quote opens here and takes in {len(own_lines) - 1} more row(s). "
+                    f"a quote opens here and takes in {len(row_lines) - 1} more row(s). "
                     'Put a text that has quotes in quotes, and write its own as ""'
                 )
             if _has_shifted_cells(header, cells):
@@ -83,7 +83,7 @@ def _csv_rows(path: Path, columns: Mapping[str, Collection[str]]) -> Iterator[Ro
                 )
             if "".join(cells).strip():
                 yield number, dict(zip(header, cells, strict=False))
-            number += len(own_lines)
+            number += len(row_lines)
     except csv.Error as error:
         raise BenchmarkError(f"{path}, line {number}: {error}.") from error
 

@@ -14,14 +14,16 @@ class Search:
         """The first of these names that exists in any of the usual folders."""
         for name in names:
             for folder in _FOLDERS:
-                if (path := self.root / folder / name).is_file():
+                path = self.root / folder / name
+                if path.is_file():
                     return path
         self._missed |= dict.fromkeys(names)
         return None
 
     def files(self, names: dict[str, list[str]]) -> dict[str, Path]:
         """Those that exist, by the key under which their possible names are given."""
-        return {key: path for key, options in names.items() if (path := self.file(*options))}
+        paths = {key: self.file(*options) for key, options in names.items()}
+        return {key: path for key, path in paths.items() if path}
 
     def describe(self) -> str:
         folders = ", ".join(f"{folder}/" for folder in _FOLDERS[1:])

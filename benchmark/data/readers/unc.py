@@ -59,9 +59,11 @@ def _read(references: Path, instances: Path) -> Annotations:
     photos = {str(i.id): PhotoEntry(i.file_name, (i.width, i.height)) for i in content.images}
     records = []
     for reference in _references(references):
-        if (target := targets.get(reference.ann_id)) is None:
+        target = targets.get(reference.ann_id)
+        if target is None:
             raise BenchmarkError(f"{instances} lacks annotation {reference.ann_id}.")
-        task, photo = tasks[target.category_id], str(target.image_id)
+        task = tasks[target.category_id]
+        photo = str(target.image_id)
         records += [
             Record(reference.split, task, photo, sentence.sent, target.bbox)
             for sentence in reference.sentences

@@ -6,6 +6,7 @@ weights: null
 data: null
 recipe: standard
 router: kmeans
+route_by: image
 seed: 0
 order: null
 tasks: null
@@ -20,13 +21,17 @@ dataset:
   related: null
   train_cap: 8
   test_cap: 10
+  holdout: null
   seed: 0
   clean_captions: false
+  box_form: null
+  box_units: null
   smoke_test: true
 model:
   architecture: google/owlvit-base-patch32
   tokenizer: null
   image_size: 384
+  filler_words: 0
   annotated_spans: false
 prompts:
   slots: 16
@@ -36,6 +41,7 @@ prompts:
   text: overlay
   keep_patches: true
   keep_words: true
+  quiet: false
   scale: all
 train:
   optimizer: adamw
@@ -43,18 +49,23 @@ train:
   weight_decay: 0.0
   clip_norm: 1.0
   decay_every: step
+  warmup_steps: 0
   loss_weight: 1.0
   drop_last: false
+  one_text: false
   mirror: false
   crop: null
   noise: false
   mask_same_image: true
+  all_tasks: false
   micro_batch: null
 eval:
   overlap: iou
+  match: pair
   batch_size: null
 options:
   rank: 4
+  start: random
   alignment_weight: 0.1
   alignment_normalised: true
   task_weight: 0.1

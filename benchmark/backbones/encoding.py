@@ -1,0 +1,58 @@
+"""Embeddings of many images or texts, in batches that depend on the items alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmark.backbones.base import Backbone
+from benchmark.compute.runtime import require_finite
+from benchmark.method import Expert
+from benchmark.settings import Modality
+from benchmark.utils import progress
+from benchmark.utils.prefetch import chunks, prefetched
+
+_GPU_BATCH = 64
+_TEXTS_PER_IMAGE = 4
+
+
+def images_per_pass(backbone: Backbone) -> int:
+    automatic = _GPU_BATCH if backbone.runtime.on_gpu else backbone.cpu_batch
+    return backbone.settings.eval.batch_size or automatic
+
+
+@torch.no_grad()
+def encode_all(
+    backbone: Backbone,
+    modality: Modality,
+    items: Sequence[Any],
+    expert: Expert | None,
+    features: Tensor | None = None,
+) -> Tensor:
+    """A row for each Picture or Text, on the CPU."""
+    runtime = backbone.runtime
+    size = images_per_pass(backbone)
+    order = list(range(len(items)))
+    if modality == "text":
+        size *= _TEXTS_PER_IMAGE
+        order.sort(key=lambda row: len(items[row].words))  # Like lengths need little padding.
+
+    def prepare(rows: Sequence[int]) -> Any:
+        batch_features = None if features is None else features[list(rows)]
+        if modality == "text":
+            tokens = backbone.tokens([items[row] for row in rows], expert)
+            return runtime.pin((tokens, batch_features))
+        pixels = backbone.pixels(items[row].open() for row in rows)
+        return runtime.pin((pixels, batch_features))
+
+    parts = []
+    with progress.bar(f"Encoding {modality}s", len(items)) as advance:
+        for batch in prefetched(prepare, chunks(order, size), runtime.workers):
+            inputs, batch_features = runtime.upload(batch)
+            parts.append(backbone.encode(modality, inputs, expert, batch_features))
+            advance(len(parts[-1]))
+    original_order = torch.tensor(order).argsort()
+    embeddings = torch.cat(parts).cpu()[original_order]
+    require_finite(embeddings, f"An embedding of the {modality} tower")
+    return embeddings

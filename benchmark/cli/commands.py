@@ -1,0 +1,165 @@
+"""A function a command. Each imports what it needs when called, so that help stays instant."""
+
+import json
+import shlex
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmark.config import catalog
+from benchmark.config.resolve import Layer, resolve, resolve_data
+from benchmark.errors import BenchmarkError
+from benchmark.settings import RUNS
+from benchmark.utils import process
+
+if TYPE_CHECKING:
+    from benchmark.sweeps.grid import Job
+
+
+def _config(arguments: Namespace) -> list[Layer]:
+    return [Layer.read(arguments.config)] if arguments.config else []
+
+
+def run(arguments: Namespace) -> None:
+    """Train one method over a suite's tasks, and evaluate it after each."""
+    settings = resolve(arguments.flags, *_config(arguments))
+    from benchmark.cli.summary import print_summary
+    from benchmark.engine import launch
+    from benchmark.engine.reference import FROZEN_METHOD, frozen_summary
+
+    process.configure()
+    results = launch.run(settings)
+    frozen = None if settings.method == FROZEN_METHOD else frozen_summary(settings)
+    print_summary(results, frozen)
+
+
+def sweep(arguments: Namespace) -> int:
+    """Run a grid of settings, on local devices or Slurm."""
+    from benchmark.sweeps.grid import read_sweep
+
+    jobs = read_sweep(arguments.file, arguments.flags)
+    finished = _execute(jobs, arguments.folder or RUNS, arguments)
+    return _exit_status(jobs, finished, arguments)
+
+
+def paper(arguments: Namespace) -> int:
+    """Run the paper's experiments, and report them."""
+    from benchmark.sweeps.paper import needs, paper_jobs
+
+    jobs = paper_jobs(arguments.flags, _config(arguments), arguments.seeds, arguments.uncapped)
+    out = arguments.folder or RUNS / "paper"
+    if arguments.dry_run:
+        print(*needs(jobs), sep="\n")
+    elif any(job.settings.dataset.source != "scenes" and not job.settings.data for job in jobs):
+        raise BenchmarkError(
+            "The paper's suites need --data DIR. `paper --dry-run` says what else."
+        )
+    finished = _execute(jobs, out / "runs", arguments)
+    if finished:
+        from benchmark.reports.report import write_report
+
+        print(write_report(finished, out))
+    return _exit_status(jobs, finished, arguments)
+
+
+def _exit_status(jobs: "list[Job]", finished: list[Path], arguments: Namespace) -> int:
+    some_failed = len(finished) < len(jobs) and not arguments.dry_run
+    return 1 if some_failed else 0
+
+
+def _execute(jobs: "list[Job]", out: Path, arguments: Namespace) -> list[Path]:
+    """The folders of the runs that finished."""
+    if arguments.dry_run:
+        print(*(job.name for job in jobs), f"{len(jobs)} runs", sep="\n")
+        return []
+    from benchmark.sweeps.execution import execute
+
+    return [o for o in execute(jobs, out, arguments.slurm) if isinstance(o, Path)]
+
+
+def tune(arguments: Namespace) -> None:
+    """Choose a method's settings on held-out training data."""
+    from benchmark.sweeps.tuning import BEST, TRIALS, Tuning
+
+    tuning = Tuning(arguments.flags, arguments.config, arguments.search, arguments.trials)
+    if arguments.dry_run:
+        _execute(tuning.jobs(tuning.points), arguments.folder, arguments)
+        return
+    best = tuning.run(arguments.folder, arguments.slurm)
+    chosen = " ".join(f"--{name} {value}" for name, value in best.point.items())
+    print(f"Best on the holdout, with R@1 {best.score:.2f}: {chosen}")
+    print(f"All trials: {arguments.folder / TRIALS}")
+    print(f"To test it: run --config {shlex.quote(str(arguments.folder / BEST))}")
+
+
+def report(arguments: Namespace) -> None:
+    """Write tables, figures and an HTML page from finished runs."""
+    from benchmark.reports.report import write_report
+
+    print(write_report(arguments.runs, arguments.folder, arguments.baseline))
+
+
+def check(arguments: Namespace) -> int:
+    """Compare a run with a baseline, and exit with 1 if anything moved."""
+    from benchmark.runs.regression import Tolerances, moved
+    from benchmark.runs.results import Results
+
+    given = {n: v for n, v in vars(arguments).items() if n in Tolerances._fields and v is not None}
+    lines = list(moved(Results(arguments.run), Results(arguments.against), Tolerances(**given)))
+    print(*lines, f"{len(lines) or 'No'} change(s) beyond tolerance.", sep="\n")
+    return int(bool(lines))
+
+
+def import_(arguments: Namespace) -> None:
+    """Turn a result file of the authors' code into a run."""
+    from benchmark.runs.authors import import_results
+
+    print(*import_results(arguments.file, arguments.folder), sep="\n")
+
+
+def predict(arguments: Namespace) -> None:
+    """Use a trained run: the best boxes for a text, or images ranked by it."""
+    from benchmark.engine.prediction import Predictor
+
+    process.configure()
+    predictor = Predictor(arguments.run, arguments.flags)
+    answer = predictor.predict(arguments.image, arguments.text, arguments.picture)
+    print(json.dumps(answer, indent=2))
+
+
+def list_(arguments: Namespace) -> None:
+    """Show the suites, methods, backbones, recipes and routers."""
+    for kind in catalog.KINDS:
+        print(f"{kind.capitalize()}s")
+        for name, path in catalog.entries(kind).items():
+            print(f"  {name:18}{catalog.summary(path)}")
+
+
+def verify_method(arguments: Namespace) -> int:
+    """Check a method against the contract, offline, and exit with 1 if it breaks it."""
+    process.configure()
+    from benchmark.verification.contract import findings
+
+    faults = 0
+    for track, promise, fault in findings(arguments.flags):
+        print(f"{'FAIL' if fault else 'ok':6}{track}: {promise}")
+        if fault:
+            print(f"      {fault}")
+            faults += 1
+    return int(bool(faults))
+
+
+def fetch(arguments: Namespace) -> None:
+    """Download what a suite needs into --data."""
+    from benchmark.data.fetching import fetch
+
+    settings = resolve_data(arguments.flags, *_config(arguments))
+    fetch.fetch(settings, not arguments.test_only, arguments.mirror, not arguments.skip_digests)
+
+
+def inspect(arguments: Namespace) -> int:
+    """Count a data set and list its faults."""
+    from benchmark.cli import inspection
+
+    settings = resolve_data(arguments.flags, *_config(arguments))
+    return inspection.inspect(settings, not arguments.test_only, arguments.csv)

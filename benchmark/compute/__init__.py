@@ -1,0 +1,1 @@
+"""The device, the precision, and the kernels that several packages share."""

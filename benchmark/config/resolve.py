@@ -1,0 +1,259 @@
+"""A run's settings from their layers: backbone, method, suite, recipe, config file, flags."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+
+from benchmark.config import catalog, method_source, schema, yaml_files
+from benchmark.config.ignored import TOLERATED, ignored_settings
+from benchmark.config.yaml_files import plain_key
+from benchmark.errors import BenchmarkError, unknown_name
+from benchmark.settings import Settings, TrackName
+
+FIELDS = schema.fields(Settings)
+
+_SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name} | {"options"}
+_PATHS = {"weights", "data", "cache", "out", "trained", "model.tokenizer"}
+_TRACKS = get_args(TrackName)
+_CHOICES = ("method", "suite", "backbone", "recipe")  # These decide what the layers are.
+_CONDITIONS = ("per_method", "per_backbone", "per_track", "per_recipe")
+_BASE_RECIPE = "standard"
+# Every config.yaml that a run has written holds these, and hardly a file that a person writes.
+_ALWAYS_SAVED = {*_SECTIONS, *_CHOICES, "track", "weights", "data", "router", "order", "tasks"}
+
+
+class Layer(NamedTuple):
+    """One source of settings: a YAML file, a method's defaults, or the flags."""
+
+    content: Mapping[str, Any]
+    where: str  # its name in error messages
+    folder: Path  # relative paths start here
+
+    @classmethod
+    def read(cls, path: Path) -> "Layer":
+        return cls(yaml_files.read(path), str(path), path.parent)
+
+    @classmethod
+    def of_flags(cls, flags: Mapping[str, Any]) -> "Layer":
+        return cls(flags, "Command line", Path())
+
+    @property
+    def is_saved_config(self) -> bool:
+        return self.content.keys() >= _ALWAYS_SAVED
+
+
+def resolve(flags: Mapping[str, Any], *files: Layer, shared: bool = False) -> Settings:
+    """Settings of a run. `flags` maps dotted names to values or to their text.
+
+    A setting that has no effect keeps its usual value. As a flag it is refused, unless the flags
+    are `shared` by several runs.
+    """
+    layers = _Layers(flags, files, with_method=True)
+    settings = layers.settings(layers.values)
+    chosen = schema.flatten(settings)
+    usual = schema.flatten(layers.settings(layers.built_in_values))
+    without_flags = schema.flatten(layers.settings(layers.values_before_flags))
+    ignored = ignored_settings(settings, layers.method)
+    for name, reason in ignored.items():
+        if chosen[name] != without_flags[name] and not shared and name not in TOLERATED:
+            raise BenchmarkError(f"--{name} has no effect {reason}. Leave it out.")
+    return layers.settings(layers.values | {name: usual[name] for name in ignored})
+
+
+def resolve_data(flags: Mapping[str, Any], *files: Layer) -> Settings:
+    """Settings for a command that only reads data, and so needs no method."""
+    layers = _Layers(flags, files, with_method=False)
+    return layers.settings(layers.values)
+
+
+class _Layers:
+    """The values that all layers give, by dotted name, and those that only some of them give."""
+
+    def __init__(self, flags: Mapping[str, Any], files: Sequence[Layer], with_method: bool) -> None:
+        users = [*files, Layer.of_flags(flags)]
+        suite_name, suite = _find_suite(users)
+        self.chosen = {"suite": suite_name} | _choose(suite, users, with_method)
+        _refuse_relabelling(files, self.chosen)
+        self.base = Layer.read(catalog.find("recipe", _BASE_RECIPE))
+        self.recipe = Layer.read(catalog.find("recipe", self.chosen["recipe"]))
+        backbone = Layer.read(catalog.find("backbone", self.chosen["backbone"]))
+        content = {key: value for key, value in backbone.content.items() if key != "ignores"}
+        self.backbone = backbone._replace(content=content)
+        self.chosen["track"] = content["track"]
+
+        self.known = dict(FIELDS)
+        self.method: Any = None
+        self.lineage: list[str] = []
+        defaults = []
+        if with_method:
+            self.method = method_source.method_class(self.chosen["method"])
+            self.known |= schema.fields(self.method.Options, "options.")
+            self.lineage = method_source.built_in_lineage(self.method)
+            defaults = [Layer(self.method.defaults, self.chosen["method"], Path())]
+
+        self.values: dict[str, Any] = {}
+        self.built_in_values: dict[str, Any] = {}
+        recipe = [] if self.recipe == self.base else [self.recipe]
+        for layer in [self.base, self.backbone, *defaults, suite, *recipe, *users]:
+            self.values_before_flags = dict(self.values)  # The flags come last.
+            given = self._read(layer)
+            if layer.is_saved_config:  # What it lacks came later, and must stay as that run had it.
+                self.values = dict(given)
+                self.built_in_values = dict(given)
+                continue
+            self.values |= given
+            is_users = any(layer is user_layer for user_layer in users)
+            is_users_suite = layer is suite and suite_name not in catalog.entries("suite")
+            if not (is_users or is_users_suite):
+                self.built_in_values |= given
+        if self.values["track"] != self.chosen["track"]:
+            raise BenchmarkError(
+                f"The backbone {self.chosen['backbone']} does {self.chosen['track']}, "
+                f"but the suite {suite_name} is for {self.values['track']}."
+            )
+
+    def _read(self, layer: Layer) -> dict[str, Any]:
+        """The layer's typed values that apply to this run, by dotted name."""
+        # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
+        lineage = self.lineage if layer is self.backbone else self.lineage[:1]
+        applying = {*self.chosen.items(), *(("method", name) for name in lineage)}
+        # Backbones and recipes offer options to whichever method has them.
+        offers_options = self.method is None or layer is self.backbone or layer is self.recipe
+        by_plain_name = {plain_key(name): name for name in self.known}
+        given = {}
+        for typed, value in _flatten(layer, applying):
+            name = typed if typed in self.known else by_plain_name.get(plain_key(typed))
+            if name:
+                value = schema.convert(name, value, self.known[name].kind, layer.where)
+                given[name] = _located(name, value, layer.folder)
+            elif not (offers_options and typed.startswith("options.")):
+                raise BenchmarkError(
+                    f"{layer.where}: {_unknown_setting(plain_key(typed), self.known)}"
+                )
+        return given
+
+    def settings(self, values: Mapping[str, Any]) -> Settings:
+        nested = schema.nest({**values, **self.chosen})
+        if self.method:
+            nested["options"] = msgspec.to_builtins(
+                self.method.Options(**nested.get("options", {}))
+            )
+        if "router" in nested:
+            nested["router"] = catalog.find("router", nested["router"]).stem
+        return msgspec.convert(nested, Settings)
+
+
+def _choose(suite: Layer, users: Sequence[Layer], with_method: bool) -> dict[str, str]:
+    """The names of the method, the recipe and the backbone."""
+
+    def built_in(kind: str, default: str | None = None) -> str:
+        name = last_named([suite, *users], kind)[0] or default
+        if not name:
+            raise BenchmarkError(f"Choose a --{kind}: {', '.join(catalog.entries(kind))}.")
+        return catalog.find(kind, name).stem
+
+    name, folder = last_named(users, "method")
+    if not with_method:
+        method = ""
+    elif name:
+        method = method_source.locate(name, folder)
+    else:  # A suite file travels with data, so it can name only a built-in.
+        method = built_in("method")
+    recipe = built_in("recipe", _BASE_RECIPE)
+    return {"method": method, "recipe": recipe, "backbone": built_in("backbone")}
+
+
+def _located(name: str, value: Any, folder: Path) -> Any:
+    """A path becomes absolute. A tokenizer that is no local path is a name on the hub."""
+    if name not in _PATHS or not value:
+        return value
+    path = (folder / os.path.expanduser(value)).absolute()
+    return value if name == "model.tokenizer" and not path.exists() else str(path)
+
+
+def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
+    """A saved config overrides all that another method, suite, backbone or recipe would set."""
+    for layer in (layer for layer in files if layer.is_saved_config):
+        for key in filter(chosen.get, _CHOICES):
+            saved = last_named([layer], key)[0] or chosen[key]
+            if Path(saved).stem != Path(chosen[key]).stem:
+                raise BenchmarkError(
+                    f"{layer.where} holds every setting of the {key} {saved}, so --{key} "
+                    f"{chosen[key]} would change only the name. Leave out --config."
+                )
+
+
+def last_named(layers: Sequence[Layer], key: str) -> tuple[str | None, Path]:
+    """A top-level name from the last layer that gives it, and that layer's folder."""
+    for layer in reversed(layers):
+        for name, value in layer.content.items():
+            if plain_key(name) == key:
+                return schema.convert(key, value, str, layer.where), layer.folder
+    return None, Path()
+
+
+def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
+    """The suite's name, which is a path unless it is built in, and its settings."""
+    name, folder = last_named(users, "suite")
+    if name and name.lower().endswith((".yaml", ".yml")):
+        path = (folder / os.path.expanduser(name)).absolute()
+        return str(path), Layer.read(path)
+    path = catalog.find("suite", name or "demo")
+    return path.stem, Layer.read(path)
+
+
+def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str, Any]]:
+    """Dotted names and values. `per_method: {NAME: ...}` and its like apply last, if chosen."""
+    conditional = []
+    where = layer.where
+    for typed, value in _items(layer.content, "A section", where):
+        key = plain_key(typed)
+        if key in _CONDITIONS:
+            kind = key.removeprefix("per_")
+            for name, section in _items(value, key, where):
+                if (kind, _condition(kind, name, layer)) in applying:
+                    conditional.append(section)
+        elif key in _SECTIONS:
+            yield from ((f"{key}.{name}", leaf) for name, leaf in _items(value, key, where))
+        else:  # An option's own name keeps its letter case.
+            section, dot, leaf = typed.partition(".")
+            yield plain_key(section) + dot + leaf, value
+    for section in conditional:
+        for name, value in _flatten(layer._replace(content=section), applying):
+            if name in _CHOICES:
+                raise BenchmarkError(f"{where}: `{name}` cannot be chosen inside a `per_` section.")
+            yield name, value
+
+
+def _condition(kind: str, name: str, layer: Layer) -> str:
+    """The usual spelling of a name under `per_KIND`. An unknown one is refused."""
+    try:
+        if kind == "method":
+            return method_source.locate(name, layer.folder)
+        if kind in ("backbone", "recipe"):
+            return catalog.find(kind, name).stem
+        if plain_key(name) not in _TRACKS:
+            raise unknown_name(kind, name, _TRACKS)
+    except BenchmarkError as error:
+        raise BenchmarkError(f"{layer.where}: {error}") from error
+    return plain_key(name)
+
+
+def _items(content: Any, what: str, where: str) -> list[tuple[str, Any]]:
+    if not isinstance(content or {}, Mapping):
+        raise BenchmarkError(f"{where}: {what} must hold lines of the form `name: value`.")
+    return list((content or {}).items())
+
+
+def _unknown_setting(name: str, known: Mapping[str, Any]) -> BenchmarkError:
+    leaf = name.rpartition(".")[2]
+    elsewhere = [other for other in known if other.rpartition(".")[2] == leaf]
+    if elsewhere:
+        return BenchmarkError(f"Unknown setting {name!r}. Did you mean {elsewhere[0]!r}?")
+    if name.startswith("options."):
+        options = [other.removeprefix("options.") for other in known if other not in FIELDS]
+        return unknown_name("option of this method", leaf, options)
+    return unknown_name("setting", name, [*known, *_SECTIONS])

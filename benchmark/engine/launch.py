@@ -1,0 +1,175 @@
+"""From settings to a finished run: check everything that can be checked, then start the runner."""
+
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import torch
+
+from benchmark.backbones.loading import backbone_class
+from benchmark.compute.runtime import Runtime
+from benchmark.config.method_source import method_class, method_digest
+from benchmark.data.examples import TRAIN
+from benchmark.data.loading import load_dataset
+from benchmark.engine.building import build_learner, weights_digest
+from benchmark.engine.features import Features
+from benchmark.engine.provenance import new_provenance
+from benchmark.engine.runner import Runner
+from benchmark.engine.timing import Timing
+from benchmark.errors import BenchmarkError
+from benchmark.method import Expert
+from benchmark.runs import reuse
+from benchmark.runs.folder import RunFolder
+from benchmark.runs.identity import (
+    by_this_code,
+    code_digest,
+    folder_name,
+    identify,
+)
+from benchmark.runs.results import Provenance, Results
+from benchmark.settings import RUNS, Settings
+from benchmark.tracks import TRACKS
+from benchmark.utils import progress
+from benchmark.utils.storage import Cache
+
+
+def run(settings: Settings) -> Results:
+    """Run, resume, or find that this code has finished it."""
+    launch = Launch(settings)
+    launch.pass_over_old_results()
+    return launch.run()
+
+
+class Launch:
+    """Knows which run this is. The model is loaded only if there is work left."""
+
+    def __init__(self, settings: Settings, parent: Path = RUNS) -> None:
+        self.timing = Timing()
+        self.runtime = Runtime(settings.device, settings.precision, settings.workers)
+        self.settings = msgspec.structs.replace(settings, precision=self.runtime.precision)
+        self.cache = Cache(settings.cache)
+        method = method_class(settings.method)
+        self.method_class = method
+        self.dataset = load_dataset(self.settings, self.cache, for_training=method.trains)
+        self.dataset.require_sound(for_training=method.trains)
+        self.untrainable_tasks = self._untrainable_tasks()
+        self.files = backbone_class(settings.backbone).locate(self.settings)
+
+        digests = {f"{split} data": value for split, value in self.dataset.digests().items()}
+        self.weights_digest = weights_digest(self.files, self.cache)
+        digests["weights"] = self.weights_digest
+        digests["method source"] = method_digest(method)
+        identity = identify(self.settings, digests) | {"task order": self.dataset.tasks}
+        path = Path(settings.out) if settings.out else parent / folder_name(settings, identity)
+        self.folder = RunFolder(path, identity)
+
+    def _untrainable_tasks(self) -> list[str]:
+        """Retrieval learns by contrast between the photos of a batch, and so needs two."""
+        settings = self.settings
+        if settings.track != "retrieval" or not self.method_class.trains:
+            return []
+        if settings.batch_size == 1:
+            raise BenchmarkError(
+                "Retrieval learns by contrast within a batch, so --batch_size 1 trains nothing. "
+                "To save memory, give --train.micro_batch 1."
+            )
+        training = self.dataset.splits[TRAIN]
+        single = [
+            task
+            for task in self.dataset.tasks
+            if len({example.picture.digest for example in training[task]}) == 1
+        ]
+        if settings.train.all_tasks and len(self.dataset.tasks) > 1:
+            return []
+        if single == self.dataset.tasks:
+            raise BenchmarkError("Every task has one training photo, so retrieval learns nothing.")
+        return single
+
+    @cached_property
+    def runner(self) -> Runner:
+        settings = self.settings
+        with progress.bar("Loading the backbone", None):
+            backbone = backbone_class(settings.backbone)(settings, self.files, self.runtime)
+        return Runner(
+            build_learner(self.method_class, settings, backbone, self.dataset.all_tasks),
+            TRACKS[settings.track](backbone),
+            self.dataset,
+            Features(backbone, self.dataset.splits, self.weights_digest, self.cache),
+            self.folder,
+            self.timing,
+        )
+
+    def pass_over_old_results(self) -> None:
+        """What other code finished must not pass for this code's answer."""
+        path = self.folder.path
+        stored = self.folder.stored()
+        if not stored or not stored.finished or by_this_code(stored):
+            return
+        old = f"{path} was finished by another version of the benchmark's code"
+        if self.settings.out:
+            raise BenchmarkError(f"{old}. Choose another --out.")
+        progress.note(f"{old}, so this run gets a folder of its own.")
+        new_path = path.with_name(f"{path.name}.{code_digest()[:6]}")
+        self.folder = RunFolder(new_path, self.folder.identity)
+
+    def run(self) -> Results:
+        folder = self.folder
+        stored = self.folder.stored()
+        if stored and not by_this_code(stored):
+            progress.note(f"The benchmark's own code has changed since it wrote {folder.path}.")
+        if stored and stored.finished:
+            progress.note("This run is already finished.")
+            folder.restore_tables()
+            return Results(folder.path)
+        trained = self._trained_run(stored)
+        provenance = new_provenance(
+            self.runner, self._sample_expert(), self.untrainable_tasks, self.files[0]
+        )
+        if trained:
+            provenance.weights_from = str(trained.folder.absolute())
+            provenance.environments = trained.provenance.environments + provenance.environments
+        self.timing.add_the_rest("setup", 1)
+        with folder.locked():
+            stored = folder.stored()  # Another process may have worked on it until just now.
+            if stored:
+                earlier = [e for e in stored.environments if e not in provenance.environments]
+                stored.environments = earlier + provenance.environments
+            try:
+                self.runner.run(stored or provenance, trained)
+            except torch.OutOfMemoryError as error:
+                advice = "Repeat the command with a smaller --eval.batch_size."
+                raise BenchmarkError(
+                    f"The GPU ran out of memory in evaluation. {advice}"
+                ) from error
+        return Results(folder.path)
+
+    def _trained_run(self, stored: Provenance | None) -> Results | None:
+        """A run that has begun goes on as it began: by training, or with another's weights."""
+        settings = self.settings
+        folder = self.folder
+        if stored and not stored.weights_from:
+            if settings.trained:
+                progress.note(f"{folder.path} has begun its own training, so --trained is unused.")
+            return None
+        named = settings.trained or (stored.weights_from if stored else None)
+        if named:
+            return reuse.named_run(Path(named), folder.identity)
+        return None if settings.out else reuse.sibling_run(folder.path, folder.identity)
+
+    def _sample_expert(self) -> Expert | None:
+        """One that is thrown away, to refuse what cannot work before anything is written."""
+        method = self.runner.method
+        routers = self.runner.routers
+        sample = self.runner.learner.afresh().begin(self.dataset.tasks[0])
+        if sample:
+            self.runner.track.backbone.check_fits(sample)
+            if method.trains and not any(p.requires_grad for p in sample.parameters()):
+                raise BenchmarkError("An expert needs parameters that require a gradient.")
+        for modality, router in routers.items():
+            if router.needs_expert_keys and not (sample and modality in sample.routing_keys()):
+                raise BenchmarkError(
+                    f"--router {self.settings.router} needs trained keys. {method.label} has none."
+                )
+            if router.needs_expert_keys and self.settings.route_by != "image":
+                raise BenchmarkError("Trained keys match images only. Leave out --route_by.")
+        return sample

@@ -1,0 +1,42 @@
+"""A task's learned weights, the method's memory and the routing keys, as one safetensors file."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from benchmark.backbones.weights import reading
+from benchmark.engine.memo import cpu_copies
+from benchmark.errors import BenchmarkError
+from benchmark.utils.storage import write_atomically
+
+Sections = dict[str, dict[str, Tensor]]  # "expert", "memory" and "keys", each with its tensors
+
+
+def _path(folder: Path, stage: int) -> Path:
+    return folder / "weights" / f"task-{stage:02}.safetensors"
+
+
+def save_task(folder: Path, stage: int, sections: Mapping[str, Mapping[str, Tensor]]) -> None:
+    tensors = {
+        f"{section}.{name}": tensor
+        for section, named in sections.items()
+        for name, tensor in named.items()
+    }
+    write_atomically(_path(folder, stage), safetensors.torch.save(cpu_copies(tensors)))
+
+
+@contextmanager
+def stored_task(folder: Path, stage: int) -> Iterator[Sections]:
+    """A tensor that is missing or does not fit, within the block, is blamed on the file."""
+    path = _path(folder, stage)
+    if not path.exists():
+        raise BenchmarkError(f"{path} is missing from its run.")
+    with reading(path):
+        sections: Sections = {"expert": {}, "memory": {}, "keys": {}}
+        for name, tensor in safetensors.torch.load(path.read_bytes()).items():
+            section, _, own_name = name.partition(".")
+            sections[section][own_name] = tensor
+        yield sections

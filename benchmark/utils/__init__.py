@@ -1,0 +1,1 @@
+"""Files, progress and threads: what every other package may use. No PyTorch."""

@@ -1,0 +1,72 @@
+"""`verify-method` passes the built-in methods, and names each fault of a broken one."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmark import api
+from benchmark.config import catalog
+from benchmark.verification import contract
+from tests.config.test_outside_methods import SOURCE, TUTORIAL
+from tests.support.commands import call
+
+_START = "        super().__init__()\n"
+_PROMPTS = "    def prompts(self)"
+_FAULTS = {
+    "it runs through two tasks": [("self.strength * self.text", "self.strenth * self.text")],
+    "gradients arrive": [("* self.image,", "* self.image.detach(),")],
+    "save and load agree": [
+        (_START, f"{_START}        self.shift = torch.randn(setup.widths['text'])\n"),
+        ("* self.text}", "* self.text + self.shift}"),
+    ],
+    "results do not depend on the batch": [
+        (
+            _PROMPTS,
+            "    fused_layers = range(2)\n\n"
+            "    def fuse(self, layer, modality, slots, other, scale):\n"
+            f"        return slots + slots.mean(0)\n\n{_PROMPTS}",
+        )
+    ],
+    "a seed repeats": [("(1, 0.1,", "(1, __import__('random').random(),")],
+    "the backbone stays frozen": [
+        (
+            "        return RepeatedPrompts",
+            "        frame = __import__('sys')._getframe()\n"
+            "        while frame := frame.f_back:\n"
+            "            if type(runner := frame.f_locals.get('self')).__name__ == 'Runner':\n"
+            "                next(runner.track.backbone.model.parameters()).data += 0.01\n"
+            "        return RepeatedPrompts",
+        )
+    ],
+}
+
+
+@pytest.fixture
+def _shallow(monkeypatch):
+    monkeypatch.setattr(contract, "_LAYERS", 3)
+
+
+@pytest.mark.usefixtures("_shallow")
+@pytest.mark.parametrize("method", catalog.entries("method"))
+def test_a_built_in_method_passes(method):
+    assert api.verify(method, prompts={"depth": 3}) == []
+
+
+def test_the_tutorials_method_passes():
+    status, out, _ = call("verify-method", TUTORIAL)
+    assert status == 0, out
+    assert len(out.splitlines()) == 16
+
+
+@pytest.mark.usefixtures("_shallow")
+@pytest.mark.parametrize("promise", _FAULTS)
+def test_a_broken_promise_is_named_and_no_other(promise):
+    source = SOURCE
+    for old, new in _FAULTS[promise]:
+        source = source.replace(old, new)
+    Path("mine.py").write_text(source)
+    status, out, _ = call("verify-method", "mine.py", **{"prompts.depth": 3})
+    assert status == 1
+    assert [line for line in out.splitlines() if line.startswith("FAIL")] == [
+        f"FAIL  {track}: {promise}" for track in ("grounding", "retrieval")
+    ], out
