@@ -1,10 +1,16 @@
-"""The seams between methods, backbones and the runner."""
+"""The layout and the seams. The layers are held by import-linter, in pyproject.toml."""
 
 import graphlib
 import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 from benchmark.config import catalog
 from benchmark.config.source_files import imported_files
+from tests.runs.test_stored import STORED
 from tests.support.parts import BACKBONES
 
 ROOT = catalog.PACKAGE.parent
@@ -30,3 +36,31 @@ def test_no_code_asks_for_a_method_backbone_or_recipe_by_name():
     for path in catalog.entries("method").values():
         code = path.read_text(encoding="utf-8").lower()
         assert not [word for word in (*BACKBONES, "backbones", "tracks") if word in code], path
+
+
+def test_the_top_of_the_package_holds_only_what_is_public():
+    modules = {path.stem for path in catalog.PACKAGE.glob("*.py")}
+    assert modules == {"__init__", "__main__", "api", "errors", "method", "settings"}
+
+
+def test_every_folder_of_tests_mirrors_a_package():
+    tested = {path.parent.name for path in Path(ROOT, "tests").glob("*/test_*.py")}
+    packages = {path.parent.name for path in catalog.PACKAGE.glob("*/__init__.py")}
+    assert tested - packages == {"methods", "parity"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["report", STORED / "owlvit-lpi_p", "--out", "report"],
+        ["check", STORED / "owlvit-lpi_p", "--against", STORED / "owlvit-lpi_p"],
+        ["data", "inspect", "--suite", "tiny"],
+    ],
+    ids=["report", "check", "data"],
+)
+def test_commands_that_need_no_model_import_no_torch(words):
+    command = [sys.executable, "-X", "importtime", "-m", "benchmark", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "benchmark.cli.commands" in imported
+    assert "torch" not in imported

@@ -4,7 +4,7 @@ ignores: [model.tokenizer, model.annotated_spans, train.noise]
 model: {architecture: ViT-B-16-quickgelu/openai}
 epochs: 10
 per_recipe:
-  standard:  # Every method starts at or near the frozen model. docs/tuning.md has the trials.
+  standard:  # Every method starts at or near the frozen model. docs/defaults.md has the trials.
     prompts: {image: overlay, text: overlay, scale: least, quiet: true}
     options: {start: near_zero}
     batch_size: 16

@@ -155,7 +155,8 @@ class Comparison:
         if is_retrieval and self.first.identity["eval.match"] == "pair":
             notes.append("only own pairs match")
         data = provenance.suite + (f" ({', '.join(notes)})" if notes else "")
-        return f"{data}, {len(provenance.tasks)} tasks, {provenance.backbone}, {provenance.recipe} recipe"
+        model = f"{provenance.backbone}, {provenance.recipe} recipe"
+        return f"{data}, {len(provenance.tasks)} tasks, {model}"
 
     def main_variant(self, method: str) -> Variant | None:
         """The row that stands for a method."""

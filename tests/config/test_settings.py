@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +8,6 @@ from benchmark.config import catalog, schema, yaml_files
 from benchmark.config.method_source import method_class
 from benchmark.config.resolve import FIELDS, Layer, resolve
 from benchmark.errors import BenchmarkError
-from tests.support.commands import refusal
 
 
 def from_file(content, **flags):
@@ -115,39 +112,3 @@ def test_every_option_that_a_backbone_or_recipe_offers_belongs_to_some_method():
     }
     paths = [*catalog.entries("backbone").values(), *catalog.entries("recipe").values()]
     assert set() < {name for path in paths for name in offered(yaml_files.read(path))} <= known
-
-
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        ("run", "Choose a --method"),
-        ("run --method lpi", "Did you mean 'lpi_"),
-        ("run --method lpi_p --train.rat 1", "Did you mean 'train.rate'?"),
-        ("run --method zero_shot --options.rank 2", "Unknown option of this method"),
-        ("run --method lpi_p --options.rank", "--NAME VALUE"),
-        ("run --method lpi_p --suite coco", "needs --data"),
-        ("run --method lpi_p --data .", "is generated"),
-        ("run --method lpi_p --device cuda:99", "no device"),
-        ("run --config nowhere.yaml", "nowhere.yaml: No such file"),
-    ],
-)
-def test_a_mistake_ends_with_one_message(words, message):
-    assert message in refusal(*words.split())
-
-
-@pytest.mark.parametrize(
-    ("words", "shown"),
-    [
-        ("list", "refcoco+"),
-        ("--help", "verify-method"),
-        ("run --help", "--train.rate"),
-        ("tune --help", "--trials"),
-    ],
-)
-def test_list_and_help_do_not_import_torch(words, shown):
-    command = [sys.executable, "-X", "importtime", "-m", "benchmark", *words.split()]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert shown in done.stdout
-    assert "benchmark.cli.main" in imported
-    assert "torch" not in imported

@@ -120,7 +120,7 @@ def test_features_are_computed_once_an_item_and_rebuilt_when_damaged(
     )
 
     def features(weights="w"):
-        return Features(built.backbone, splits, weights, Cache("cache")).of(
+        return Features(built.backbone, splits, weights, Cache("cache")).for_examples(
             "train", "image", examples
         )
 
