@@ -26,7 +26,7 @@ def build_method(
 ) -> Method:
     if settings.train.all_tasks and method_type.is_routed():
         raise BenchmarkError(
-            f"--train.all_tasks needs one expert; {method_type.label} has one a task."
+            f"--train.all_tasks needs one expert; {method_type.label} has one per task."
         )
     track = TRACKS[settings.track]
     setup = Setup(

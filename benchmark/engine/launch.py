@@ -60,6 +60,9 @@ class Launch:
         digests["weights"] = self.weights_digest
         digests["method source"] = method_digest(method)
         identity = identify(self.settings, digests) | {"task order": self.dataset.tasks}
+        if settings.trained:
+            option_defaults = msgspec.to_builtins(method.Options())
+            identity = reuse.identity_for_weights(Path(settings.trained), identity, option_defaults)
         path = Path(settings.out) if settings.out else parent / folder_name(settings, identity)
         self.folder = RunFolder(path, identity)
 

@@ -98,7 +98,7 @@ def _scores(
         for variant in variants
     ]
     if not variants[0].runs[0].provenance.imported:
-        columns |= {"Parameters a task": None, "Minutes": None}
+        columns |= {"Parameters per task": None, "Minutes": None}
         for row, variant in zip(rows, variants, strict=True):
             row.append(max(variant.runs[0].provenance.trained_parameters.values(), default=0))
             row.append(Mean(float(np.mean([run.seconds for run in variant.runs])) / 60, math.nan))

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.errors import BenchmarkError, first_few
-from benchmark.runs.identity import code_digest, differences
-from benchmark.runs.results import PROVENANCE, Results
+from benchmark.runs.identity import DEFAULTS, RESULTS_VERSION, code_digest, differences
+from benchmark.runs.results import PROVENANCE, Results, read_provenance
 from benchmark.settings import ROUTING
 
 
@@ -19,6 +19,23 @@ def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
         return ["it holds no weights"]
     rerouted = run.provenance.identity | {name: identity[name] for name in ROUTING}
     return differences(rerouted, identity)
+
+
+def identity_for_weights(
+    folder: Path, identity: dict[str, Any], option_defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The identity of a run that takes this folder's weights.
+
+    If an earlier release trained them, it counts as that release's run, and stands beside its runs
+    in reports. Options that came later are left out, if they keep their defaults.
+    """
+    stored = DEFAULTS | read_provenance(folder).identity
+    if stored["results_version"] >= RESULTS_VERSION:
+        return identity
+    defaults = {f"options.{name}": value for name, value in option_defaults.items()}
+    newer = {name for name in defaults.keys() - stored.keys() if identity[name] == defaults[name]}
+    kept = {name: value for name, value in identity.items() if name not in newer}
+    return kept | {name: stored.get(name) for name in ("results_version", "digest.method source")}
 
 
 def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:

@@ -53,6 +53,7 @@ def unnoticed_edits(paths, compute_digest, monkeypatch):
 def test_the_feature_cache_notices(small, backbone, tmp_path, monkeypatch):
     flags = small(backbone)
     if backbone == "clip":  # The others read generated scenes.
+        formats.save_photos(tmp_path)
         flags |= {"suite": "coco", "data": str(formats.coco(tmp_path))}
     built = parts.build(flags)
 

@@ -158,4 +158,4 @@ def test_mistakes(small):
     assert "images only" in refusal("run", **small("owlvit", "dual_prompt", route_by="both"))
     assert "Did you mean 'ridge'?" in refusal("run", **small("siglip", router="rigde"))
     assert "LPI-P has none" in refusal("run", **small("siglip", router="learned"))
-    assert "one a task" in refusal("run", **small("siglip", **{"train.all_tasks": True}))
+    assert "one per task" in refusal("run", **small("siglip", **{"train.all_tasks": True}))

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from benchmark.config.resolve import Layer, resolve
-from tests.support.commands import call, rows
+from benchmark.runs.identity import differences
+from benchmark.runs.results import read_provenance
+from tests.support.commands import call, rows, run
 
 STORED = Path(__file__).parents[1] / "stored"
 PREDICTIONS = json.loads((STORED / "predictions.json").read_bytes())
@@ -40,3 +42,16 @@ def test_a_saved_config_takes_nothing_from_todays_defaults():
     settings = resolve({}, Layer.read(STORED / "clip-lpi_p/config.yaml"))
     assert (settings.eval.match, settings.prompts.quiet) == ("pair", False)
     assert (settings.train.warmup_steps, settings.options["start"]) == (0, "random")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param("owlvit-lpi_p", marks=pytest.mark.slow), "clip-lpi_p"]
+)
+def test_stored_weights_take_another_router_and_stay_their_releases(name):
+    stored = STORED / name
+    flags = {"config": stored / "config.yaml", "trained": stored, "precision": "fp32"}
+    assert call("check", run(flags), against=stored)[0] == 0
+    rerouted = read_provenance(run(flags | {"router": "ridge"}, out="ridge"))
+    assert differences(read_provenance(stored).identity, rerouted.identity) == [
+        "router was kmeans, not ridge"
+    ]

@@ -1,5 +1,6 @@
 """`verify-method` passes the built-in methods, and names each fault of a broken one."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -70,3 +71,13 @@ def test_a_broken_promise_is_named_and_no_other(promise):
     assert [line for line in out.splitlines() if line.startswith("FAIL")] == [
         f"FAIL  {track}: {promise}" for track in ("grounding", "retrieval")
     ], out
+
+
+@pytest.mark.usefixtures("_shallow")
+def test_the_manuals_method_with_a_memory_passes():
+    manual = (TUTORIAL.parents[1] / "docs/adding-a-method.md").read_text(encoding="utf-8")
+    (source,) = [
+        block for block in re.findall("```python(.*?)```", manual, re.S) if "memory" in block
+    ]
+    Path("anchored.py").write_text(source)
+    assert api.verify("anchored.py") == []
