@@ -161,7 +161,7 @@ class Method(ABC):
 
     @classmethod
     def ignored_options(cls, options: Any) -> Collection[str]:
-        """Options that have no effect, given the values of the others."""
+        """Options that have no effect, given the values of the others. This is not inherited."""
         return ()
 
     def __init__(self, options: Any, setup: Setup) -> None:

@@ -58,9 +58,9 @@ class DualPrompt(Method):
         own_layers = self.setup.depth - self.options.shared_layers
         if own_layers < 1:
             raise BenchmarkError("--prompts.depth must be above --options.shared_layers.")
-        previous = next(iter(self.experts.values()), None)
-        if isinstance(previous, StackedPrompts):
-            shared = previous.shared
+        first_expert = next(iter(self.experts.values()), None)
+        if isinstance(first_expert, StackedPrompts):
+            shared = first_expert.shared
         else:
             shared = _random_prompts(self.setup, self.options.shared_layers)
         return StackedPrompts(self.setup, shared, own_layers)

@@ -7,5 +7,5 @@ from methods.sequential import Sequential
 
 
 class Joint(Sequential):
-    ignores = Sequential.ignores
+    ignores = Sequential.ignores  # A subclass does not inherit these.
     defaults: ClassVar[Mapping[str, Any]] = {"train.all_tasks": True}

@@ -39,6 +39,7 @@ class PromptPool(Expert):
         return cosines.topk(self.picks)
 
     def prompts(self) -> dict[Modality, Tensor]:
+        """Only a stand-in for when there is no query. A run calls `prompts_for`."""
         return self._join(torch.arange(self.picks))
 
     def prompts_for(self, modality: Modality, features: Tensor) -> dict[Modality, Tensor]:
@@ -48,7 +49,7 @@ class PromptPool(Expert):
         return self._join(chosen)
 
     def _join(self, chosen: Tensor) -> dict[Modality, Tensor]:
-        """The chosen prompts (B, S) end to end, as one layer's prompt (1, B, N, C)."""
+        """The chosen prompts (..., S) end to end, as one layer's prompt (1, ..., N, C)."""
         prompts = {}
         for modality in self.towers:
             pool = self.pool[modality]

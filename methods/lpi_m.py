@@ -46,7 +46,11 @@ class LowRankPrompts(Expert):
 
 
 def alignment_loss(image: Tensor, text: Tensor, normalise: bool) -> Tensor:
-    """Each layer's image prompt (D, N, C) should match its own text prompt best, and conversely."""
+    """Each layer's image prompt (D, N, C) should match its own text prompt best, and conversely.
+
+    A layer is described by the mean over the channels of each of its slots, since the towers'
+    widths differ. The temperature is 0.01: on the cosines, or else on each of the two sides.
+    """
     image = image.mean(-1)
     text = text.mean(-1)
     if normalise:
@@ -82,7 +86,7 @@ class LpiM(Method):
         rank: Small = 4  # R
         start: Start = "random"  # how large the prompts are before training
         alignment_weight: Weight = 0.1
-        alignment_normalised: bool = True  # Compare unit-length rows, or rows divided by 0.01.
+        alignment_normalised: bool = True  # whether the alignment loss uses cosines
         task_weight: Weight = 0.1
         task_temperature: Positive = 0.01  # divides the cosines between tasks' prompts
         task_squash_twice: bool = False

@@ -82,10 +82,11 @@ class FusedPrompts(LowRankPrompts):
 
 class LpiP(LpiM):
     label = "LPI-P"
-    ignores = LpiM.ignores
+    ignores = LpiM.ignores  # A subclass does not inherit these.
 
     @dataclass(frozen=True)
     class Options(LpiM.Options):
+        # Which formula: see `FusedPrompts`. "published" is the one that the paper prints.
         fusion: Literal["residual", "published", "none"] = "residual"
         fusion_rank: Small = 4
         # "released": the initial values that the released code really draws, not those it intends

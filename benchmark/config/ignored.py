@@ -42,7 +42,8 @@ def ignored_settings(settings: Settings, method: Any) -> dict[str, str]:
     if not method.is_routed():
         ignore(ROUTING, f"on {method.label}, which routes nothing")
     prompts = settings.prompts
-    if "prompts.keep_words" in reasons and "inserted" not in (prompts.image, prompts.text):
+    never_overwrites = "prompts.keep_words" in reasons  # Overwriting would insert slots too.
+    if never_overwrites and "inserted" not in (prompts.image, prompts.text):
         ignore(["prompts.quiet"], "where no slot is inserted")
 
     dataset = settings.dataset

@@ -105,7 +105,7 @@ class Runner:
                     self._train(stage, expert, interrupted, advance)
                 interrupted = None  # It belonged to the first of the remaining stages.
                 self._end(stage, expert)
-                provenance.unsaved_state = self.unsaved_state()
+                provenance.unsaved_state = self.unsaved_state_digest()
                 self._evaluate(stage)
                 advance(self._work(stage, training=False))
                 self._finish(stage, provenance)
@@ -135,13 +135,14 @@ class Runner:
                 self.routers[modality].keys.append(keys)
             self.learner.save(self.folder.path, stage, expert)
 
-    def unsaved_state(self) -> str:
+    def unsaved_state_digest(self) -> str:
+        """Of what the method holds outside its `memory` and weights, which a resume would lose."""
         return unsaved_digest(self.method)
 
     def _restore(self, provenance: Provenance) -> None:
         """Take the method through the finished stages, or undo them if it loses state that way."""
         self.learner.restore(self.folder.path, self.dataset.tasks[: provenance.stages_done])
-        if provenance.stages_done and provenance.unsaved_state != self.unsaved_state():
+        if provenance.stages_done and provenance.unsaved_state != self.unsaved_state_digest():
             progress.note(f"{self.method.label} {_UNSAVED}, so the run starts again from task 1.")
             self.learner = self.learner.afresh()
             self.resume_state.clear()
@@ -191,7 +192,7 @@ class Runner:
                 router.sums = before["sums"][modality]
         elif stage:  # The working state is gone: the rest of the folder has to do.
             for earlier in range(stage):
-                self._fit_keys(earlier)
+                self._fit_keys(earlier)  # The keys are stored. This rebuilds the routers' sums.
             written = Results(self.folder.path)
             before = {"losses": written.losses(), "timing": written.timing()}
         latest = during or before
@@ -227,7 +228,7 @@ class Runner:
         task = self.dataset.tasks[stage]
         epochs = self.settings.epochs
         trainer = self.trainer(stage, expert)
-        if interrupted and interrupted["unsaved_state"] != self.unsaved_state():
+        if interrupted and interrupted["unsaved_state"] != self.unsaved_state_digest():
             progress.note(f"{self.method.label} {_UNSAVED}, so this task starts again.")
             self.losses = [loss for loss in self.losses if loss[0] != stage]
             interrupted = None
@@ -251,7 +252,7 @@ class Runner:
                     epochs=epoch + 1,
                     trainer=trainer.state(),
                     memory=self.learner.memory,
-                    unsaved_state=self.unsaved_state(),
+                    unsaved_state=self.unsaved_state_digest(),
                 )
 
     def _fit_keys(self, stage: int) -> dict[Modality, Tensor]:

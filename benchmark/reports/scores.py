@@ -91,18 +91,28 @@ class Scores(Results):
         values = self.stored(len(self.tasks) - 1, *key, name)
         return None if values is None else values[self._by_name(key)]
 
+    def routed_right(self, key: Key) -> float:
+        """The percentage of queries that reach their own task in the end; NaN without a router."""
+        routes = self.stored(len(self.tasks) - 1, *key, "route")
+        return math.nan if routes is None else 100 * float(np.mean(routes == self.task_of[key]))
+
     def per_query(self, key: Key, k: int, metric: str) -> NDArray[np.float64]:
         """Values whose mean over each task, averaged over tasks, is `final` or `forgetting`."""
         final: NDArray[np.float64] = 100.0 * (self.stored(len(self.tasks) - 1, *key, "rank") <= k)
-        if metric == "final":
-            return final[self._by_name(key)]
+        values = final if metric == "final" else self._forgotten(key, k, final)
+        return values[self._by_name(key)]
+
+    def _forgotten(self, key: Key, k: int, final: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Each query's score at its task's best stage, minus its final one."""
         task_of = self.task_of[key]
         recall = self.recall[key][KS.index(k)]
         present = np.unique(task_of)
-        lost = np.zeros_like(final)
         earlier = present[present < len(self.tasks) - 1]
+        lost = np.zeros_like(final)
         for task in earlier:
             rows = np.flatnonzero(task_of == task)
-            best = self.stored(int(np.nanargmax(recall[:-1, task])), *key, "rank")[rows] <= k
-            lost[rows] = (100.0 * best - final[rows]) * len(present) / len(earlier)
-        return lost[self._by_name(key)]
+            best_stage = int(np.nanargmax(recall[:-1, task]))
+            best = 100.0 * (self.stored(best_stage, *key, "rank")[rows] <= k)
+            # Forgetting leaves out the last task, so the others weigh more in a mean over all.
+            lost[rows] = (best - final[rows]) * len(present) / len(earlier)
+        return lost

@@ -145,6 +145,7 @@ def query_tables(
     if len(comparison.variants) > 1:
         yield _differences(comparison, contrasts, baseline)
     yield _forgetting(comparison, contrasts.key)
+    yield from _routing(comparison, contrasts.key)
     _, direction = contrasts.key
     if direction == "box" and contrasts.kinds:
         yield _by_kind(comparison, contrasts)
@@ -173,6 +174,20 @@ def _forgetting(comparison: Comparison, key: Key) -> Table:
     caption = "Forgetting of R@1: what remains under true-task routing, and the rest."
     names = ["Method", "Forgetting", "From gallery or weights", "From routing", "Routing cost"]
     return Table("forgetting", caption, dict.fromkeys(names), rows)
+
+
+def _routing(comparison: Comparison, key: Key) -> Iterator[Table]:
+    """A row for every variant that routes, so that routers stand side by side."""
+    rows: list[list[Cell]] = []
+    for variant in comparison.variants:
+        accuracy = Mean.over_runs([run.routed_right(key) for run in variant.runs])
+        if not math.isnan(accuracy.mean):
+            scores = [score(variant, key, 1, column) for column in ("final", "routing_cost")]
+            rows.append([variant.label, variant.runs[0].identity["router"], accuracy, *scores])
+    if rows:
+        caption = "After the last stage: the queries that reach their own task, and final R@1."
+        columns = dict.fromkeys(["Method", "Router", "Routed right", "R@1", "Routing cost"])
+        yield Table("routers", caption, columns, rows)
 
 
 def _by_kind(comparison: Comparison, contrasts: Contrasts) -> Table:

@@ -13,8 +13,9 @@ from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.errors import BenchmarkError
 from benchmark.runs.folder import RunFolder
 from benchmark.runs.metrics import summarise
-from benchmark.runs.recall import KS
+from benchmark.runs.recall import KS, SummaryRow
 from benchmark.runs.results import Provenance
+from benchmark.utils.csv_text import csv_text
 from benchmark.utils.storage import file_digest
 
 _Index = Annotated[int, Meta(ge=0, lt=len(SUPER_CATEGORIES))]
@@ -85,6 +86,6 @@ def _write(found: _Cells, suite: str, source: Path, path: Path) -> None:
     with folder.locked():
         folder.write_provenance(provenance)
         folder.write_csv("recall.csv", recall_rows)
-        folder.write_csv("summary.csv", summary_rows)
+        folder.write("summary.csv", csv_text(SummaryRow._fields, summary_rows).encode())
         provenance.stages_done = len(tasks)
         folder.write_provenance(provenance)

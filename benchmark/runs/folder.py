@@ -62,8 +62,10 @@ class RunFolder:
         self.write(name, csv_text(list(COLUMNS[name]), rows).encode())
 
     def write_tables(self, tables: RecallTables) -> None:
+        # The next stage derives these again, so only the last one waits for the disk.
+        is_last = tables.stages == len(tables.tasks)
         for name, text in tables.files().items():
-            self.write(name, text.encode())
+            write_atomically(self.path / name, text.encode(), durable=is_last)
 
     def restore_tables(self) -> None:
         """Derive again those that are lost or cut short. One that the user changed is theirs."""

@@ -14,4 +14,5 @@ per_backbone:
 per_method:  # At their usual rates, Adam turns the rounding of another CPU into other scores.
   s_prompts: {train: {rate: 0.005}}
   l2p: {train: {rate: 0.005}}
-  dual_prompt: {train: {rate: 0.005}}
+  dual_prompt: {train: {rate: 0.0005}}
+  lpi_m: {train: {rate: 0.005}}

@@ -28,7 +28,10 @@ class RetrievalBatch(NamedTuple):
 
 
 def contrastive_loss(images: Tensor, texts: Tensor, ignored: Tensor, logit_scale: float) -> Tensor:
-    """The symmetric cross-entropy of matching rows."""
+    """The symmetric cross-entropy of matching rows.
+
+    An ignored pair gets a logit of -inf, so it must never get any weight as a target.
+    """
     logits_per_image = (logit_scale * images @ texts.T).masked_fill(ignored, -torch.inf)
     logits_per_text = logits_per_image.T
     labels = torch.arange(len(images), device=images.device)

@@ -49,14 +49,16 @@ def stamp(path: str | Path) -> tuple[int, int]:
     return status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
 
 
-def write_atomically(path: Path, *parts: bytes | io.BytesIO) -> None:
+def write_atomically(path: Path, *parts: bytes | io.BytesIO, durable: bool = True) -> None:
+    """Unless `durable`, this does not wait for the disk, and a power cut may damage the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             file.writelines(part if isinstance(part, bytes) else part.getvalue() for part in parts)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -106,7 +108,7 @@ class Cache:
 
     def write(self, name: str, value: Any) -> None:
         body = msgspec.msgpack.encode(value)
-        write_atomically(self.folder / name, hashlib.sha256(body).digest(), body)
+        write_atomically(self.folder / name, hashlib.sha256(body).digest(), body, durable=False)
 
     def file_digest(self, path: Path) -> str:
         name = f"digests/{digest(str(path.resolve()), stamp(path))}"

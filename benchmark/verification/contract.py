@@ -136,7 +136,8 @@ class _Trial:
             launch = self._launch("resumed")
             runner = launch.runner
             runner.resume_state = _StoppingState(launch.folder.path)
-            runner.unsaved_state = str  # type: ignore[method-assign]  # No starting over, then.
+            # With a constant digest, the runner does not start over when state is lost.
+            runner.unsaved_state_digest = str  # type: ignore[method-assign]
             with contextlib.suppress(_Stopped):
                 launch.run()
                 break

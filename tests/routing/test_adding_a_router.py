@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import benchmark.routing
 from benchmark.config import catalog
 from tests.support.commands import call, rows, run
@@ -17,6 +19,7 @@ def test_the_manual_shows_the_example_as_it_is():
 
 
 def test_a_file_in_the_folder_is_a_router(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmark.reports.report._rendered", lambda *_: (b"", b""))
     folder = tmp_path / "routing"
     folder.mkdir()
     shutil.copy(EXAMPLE, folder)
@@ -27,3 +30,9 @@ def test_a_file_in_the_folder_is_a_router(small, tmp_path, monkeypatch):
     routing = rows(run(small("siglip", router="nearest_mean")) / "routing.csv")
     assert {row["accuracy"] for row in routing if row["stage"] == "0"} == {"100"}
     assert {row["modality"] for row in routing} == {"image", "text"}
+    assert call("report", "run", out="report")[0] == 0
+    (table,) = Path("report/tables").glob("*-i2t-routers.csv")
+    (reported,) = rows(table)
+    last = [float(r["accuracy"]) for r in routing if (r["stage"], r["modality"]) == ("1", "image")]
+    assert reported["Router"] == "nearest_mean"
+    assert float(reported["Routed right mean"]) == pytest.approx(sum(last) / 2, abs=1e-4)
