@@ -70,6 +70,12 @@ class Expert(nn.Module):
     rescores_boxes: ClassVar[bool] = False
     """Whether `rescore` is called, in grounding."""
 
+    thread_safe: ClassVar[bool] = False
+    """Whether its hooks change nothing and draw no random numbers. This is not inherited.
+
+    Retrieval on a CPU then runs two passes at once, which is faster.
+    """
+
     fused_layers: range = range(0)
     """The layers before which `fuse` is called."""
 
@@ -77,6 +83,7 @@ class Expert(nn.Module):
     """The attention projections for which `adapt` is called."""
 
     def __init_subclass__(cls) -> None:
+        cls.thread_safe = vars(cls).get("thread_safe", False)
         # A hook that an expert defines is meant to be called, whether or not it set the flag.
         for hook, flag in (("prompts_for", "reads_features"), ("rescore", "rescores_boxes")):
             if hook in vars(cls) and flag not in vars(cls):

@@ -25,6 +25,7 @@ class StackedPrompts(Expert):
     """The shared prompt enters the first layers, and the task's own prompt the next ones."""
 
     reads_features = True
+    thread_safe = True
 
     def __init__(self, setup: Setup, shared: nn.ParameterDict, own_layers: int) -> None:
         super().__init__()

@@ -19,6 +19,7 @@ class PromptPool(Expert):
     """A query's slots are its S nearest prompts (N / S, C), the nearest first."""
 
     reads_features = True
+    thread_safe = True
 
     def __init__(self, setup: Setup, size: int, picks: int, towers: Collection[Modality]) -> None:
         super().__init__()

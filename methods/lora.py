@@ -17,6 +17,8 @@ from benchmark.settings import Small
 class LowRankUpdates(Expert):
     """output += up · down · input, where `up` starts at zero."""
 
+    thread_safe = True
+
     def __init__(self, setup: Setup, rank: int) -> None:
         super().__init__()
         self.adapted = list(setup.projections)

@@ -23,6 +23,8 @@ class LowRankPrompts(Expert):
     factors are a tenth of that. They cannot be zero, since LPI's losses compare directions.
     """
 
+    thread_safe = True
+
     def __init__(self, setup: Setup, rank: int, start: Start = "random") -> None:
         super().__init__()
 

@@ -53,6 +53,8 @@ class FusedPrompts(LowRankPrompts):
     residual:  slots ← slots + 0.1 scale · map(LayerNorm(other)), which keeps the stream's size
     """
 
+    thread_safe = True
+
     def __init__(self, setup: Setup, options: "LpiP.Options") -> None:
         super().__init__(setup, options.rank, options.start)
         self.fused_layers = range(1, setup.depth)

@@ -11,6 +11,7 @@ class CoupledPrompts(Expert):
     """image[i] = text[i] · weight[i]ᵀ + bias[i], and all layers' maps start out equal."""
 
     overwrites = True
+    thread_safe = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

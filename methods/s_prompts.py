@@ -10,6 +10,8 @@ from benchmark.settings import Modality
 class FirstLayerPrompts(Expert):
     """Two independent prompts, each (1 layer, slots, width)."""
 
+    thread_safe = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.image = nn.Parameter(0.02 * torch.randn(1, setup.slots, setup.widths["image"]))

@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from benchmark.backbones.projections import AdaptedProjections
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
+from benchmark.compute.lanes import lanes_available
 from benchmark.compute.runtime import Runtime
 from benchmark.data.examples import Text
 from benchmark.errors import BenchmarkError
@@ -131,6 +132,11 @@ class Backbone(ABC):
         keeps_content = prompts.keep_patches if modality == "image" else prompts.keep_words
         is_inserted = kind == "inserted" or (keeps_content and expert.overwrites)
         return prompts.slots if is_inserted else 0
+
+    def can_use_lanes(self, expert: Expert | None) -> bool:
+        """Whether two passes with this expert may run at once. Dropout would draw out of order."""
+        is_safe = (expert is None or expert.thread_safe) and not self.model.training
+        return is_safe and not self.runtime.on_gpu and lanes_available()
 
     def check_fits(self, expert: Expert) -> None:
         """Refuse prompts that this model has no place for."""

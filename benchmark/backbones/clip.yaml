@@ -8,14 +8,14 @@ per_recipe:
     prompts: {image: overlay, text: overlay, scale: least, quiet: true}
     options: {start: near_zero}
     batch_size: 16
-    train: {optimizer: adamw, rate: 0.01, warmup_steps: 30}
+    train: {optimizer: adamw, rate: 0.03, warmup_steps: 30}
     per_method:
       maple: {train: {rate: 0.003}}
-      lpi_m: {train: {rate: 0.05}}
+      lpi_m: {train: {rate: 0.2}}
       lpi_p: {train: {rate: 0.05}}
       sequential: {train: {rate: 0.05}}
       lora: {train: {rate: 0.001}}
-      lpi_plus: {train: {rate: 0.003}}
+      lpi_plus: {train: {rate: 0.001}}
   paper:  # The settings of the paper's released code.
     model: {filler_words: 16}
     prompts: {image: inserted, text: inserted, scale: deep}

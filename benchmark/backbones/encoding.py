@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from benchmark.backbones.base import Backbone
+from benchmark.compute.lanes import map_in_lanes
 from benchmark.compute.runtime import require_finite
 from benchmark.method import Expert
 from benchmark.settings import Modality
@@ -46,12 +47,18 @@ def encode_all(
         pixels = backbone.pixels(items[row].open() for row in rows)
         return runtime.pin((pixels, batch_features))
 
+    def encode(batch: Any) -> Tensor:
+        inputs, batch_features = runtime.upload(batch)
+        return backbone.encode(modality, inputs, expert, batch_features)
+
+    backbone.prompted_towers(expert)  # Found out here, before several threads ask.
+    map_passes = map_in_lanes if backbone.can_use_lanes(expert) else map
+    batches = prefetched(prepare, chunks(order, size), runtime.workers)
     parts = []
     with progress.bar(f"Encoding {modality}s", len(items)) as advance:
-        for batch in prefetched(prepare, chunks(order, size), runtime.workers):
-            inputs, batch_features = runtime.upload(batch)
-            parts.append(backbone.encode(modality, inputs, expert, batch_features))
-            advance(len(parts[-1]))
+        for part in map_passes(encode, batches):
+            parts.append(part)
+            advance(len(part))
     original_order = torch.tensor(order).argsort()
     embeddings = torch.cat(parts).cpu()[original_order]
     require_finite(embeddings, f"An embedding of the {modality} tower")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from benchmark.backbones.base import RetrievalBackbone
 from benchmark.backbones.encoding import encode_all
+from benchmark.compute.lanes import map_in_lanes
 from benchmark.data.examples import Example, Picture, tower_input
 from benchmark.method import Expert, Unprompted
 from benchmark.settings import Modality
@@ -77,10 +78,10 @@ class Retrieval(Track):
         micro_batch_size: int | None,
         backward: Backward,
     ) -> None:
-        """A batch too large to hold uses gradient caching.
+        """The batch is embedded in parts, and the loss gives each embedding's gradient.
 
-        All of it is embedded without a graph, and the loss gives each embedding's gradient. Then
-        each part is embedded again, to carry that gradient on to the expert.
+        Each part then carries its gradient on to the expert. If the batch is too large to hold,
+        the parts are embedded without a graph at first, and again for this: gradient caching.
         """
         backbone = self.backbone
         on_gpu = backbone.runtime.on_gpu
@@ -89,33 +90,44 @@ class Retrieval(Track):
             micro_batch_size = count if on_gpu else _CPU_MICRO_BATCH
         fits = count <= micro_batch_size
         part_size = micro_batch_size if on_gpu else min(micro_batch_size, backbone.cpu_batch)
-        parts = {
-            modality: micro_batches((inputs, batch.features.get(modality)), count, part_size)
+        parts = [
+            (modality, *part)
             for modality, inputs in batch.inputs.items()
-        }
+            for part in micro_batches((inputs, batch.features.get(modality)), count, part_size)
+        ]
+        has_room_for_lanes = fits or 2 * part_size <= micro_batch_size
+        map_passes = map_in_lanes if has_room_for_lanes and backbone.can_use_lanes(expert) else map
 
-        def encode(modality: Modality, part: tuple[Any, Tensor | None]) -> Tensor:
-            inputs, features = part
+        def encode(part: tuple[Modality, Any, Tensor | None]) -> Tensor:
+            modality, inputs, features = part
             return backbone.encode(modality, inputs, expert, features)
 
-        # If the parts are redone, an expert's dropout must draw the same masks again.
+        # If the parts are embedded again, an expert's dropout must draw the same masks.
         gpus = [backbone.runtime.device] if on_gpu else []
         with torch.set_grad_enabled(fits), torch.random.fork_rng(gpus, enabled=not fits):
-            embedded = {m: torch.cat([encode(m, part) for part in parts[m]]) for m in parts}
-        images = embedded["image"].requires_grad_()
-        texts = embedded["text"].requires_grad_()
+            outputs = list(map_passes(encode, parts))
+        embeddings = [output.detach().requires_grad_() for output in outputs]
+        images, texts = torch.cat(embeddings).split(count)
         loss = contrastive_loss(images, texts, batch.ignored, backbone.logit_scale)
         backward({"contrastive": loss})
-        if fits:
-            return
 
-        for modality, embeddings in embedded.items():
-            assert embeddings.grad is not None
-            gradients = embeddings.grad.split(part_size)
-            for part, gradient in zip(parts[modality], gradients, strict=True):
-                with_graph = encode(modality, part)
-                if with_graph.requires_grad:  # The expert may leave one tower alone.
-                    torch.autograd.backward(with_graph, gradient)
+        parameters = [parameter for parameter in expert.parameters() if parameter.requires_grad]
+
+        def gradients_of_part(index: int) -> Sequence[Tensor | None]:
+            output = outputs[index] if fits else encode(parts[index])
+            if not output.requires_grad:  # The expert may leave one tower alone.
+                return [None] * len(parameters)
+            gradient = embeddings[index].grad
+            # An expert may have computed something once for all parts, so the graph is kept.
+            return torch.autograd.grad(
+                output, parameters, gradient, retain_graph=True, allow_unused=True
+            )
+
+        # The sum is taken here, in one order, so that it has the same bits in every run.
+        for gradients in map_passes(gradients_of_part, range(len(parts))):
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                if gradient is not None:
+                    _add_gradient(parameter, gradient)
 
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
         if modality == "text":
@@ -155,6 +167,12 @@ class Retrieval(Track):
             embeddings["image"], embeddings["text"], gallery, by_content
         )
         return {"image": images._asdict(), "text": texts._asdict()}
+
+
+def _add_gradient(parameter: Tensor, gradient: Tensor) -> None:
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    parameter.grad += gradient
 
 
 def _numbers(keys: Iterable[str]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -12,18 +12,25 @@ Batch = TypeVar("Batch")
 def prefetched(
     prepare: Callable[[Item], Batch], items: Iterable[Item], workers: int
 ) -> Iterator[Batch]:
-    """`map`, in order, with a bounded number of results waiting."""
-    waiting: deque[Future[Batch]] = deque()
+    """`map` in new threads, in order, with a bounded number of results waiting."""
     pool = ThreadPoolExecutor(workers)
     try:
-        for item in items:
-            waiting.append(pool.submit(prepare, item))
-            if len(waiting) > workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        yield from map_ahead(pool, prepare, items, workers)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_ahead(
+    pool: Executor, function: Callable[[Item], Batch], items: Iterable[Item], ahead: int
+) -> Iterator[Batch]:
+    """Unlike `pool.map`, this takes an item only when it is at most `ahead` of the consumer."""
+    waiting: deque[Future[Batch]] = deque()
+    for item in items:
+        waiting.append(pool.submit(function, item))
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
 
 
 def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:

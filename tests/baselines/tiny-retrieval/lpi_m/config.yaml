@@ -45,7 +45,7 @@ prompts:
   scale: all
 train:
   optimizer: adamw
-  rate: 0.05
+  rate: 0.005
   weight_decay: 0.0
   clip_norm: 1.0
   decay_every: step
