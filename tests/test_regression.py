@@ -81,7 +81,7 @@ def test_a_broken_method_is_caught(suite, broken, cache, monkeypatch):
 def test_a_moved_or_missing_cell_is_named():
     path = Path(shutil.copytree(BASELINES / "tiny/maple", "copy"), "recall.csv")
     header, first, _, *rest = path.read_text().splitlines()
-    path.write_text("\n".join([header, ",".join([*first.split(",")[:5], "12.3", "10"]), *rest]))
+    path.write_text("\n".join([header, ",".join([*first.split(",")[:5], "12.3", "10"]), *rest, ""]))
     status, out, _ = call("check", "copy", against=BASELINES / "tiny/maple")
     moved, missing, _ = out.splitlines()
     assert status == 1

@@ -103,7 +103,7 @@ class Retrieval(Track):
             return backbone.encode(modality, inputs, expert, features)
 
         # If the parts are embedded again, an expert's dropout must draw the same masks.
-        gpus = [backbone.runtime.device] if on_gpu else []
+        gpus = [backbone.runtime.device] if on_gpu and torch.cuda.is_initialized() else []
         with torch.set_grad_enabled(fits), torch.random.fork_rng(gpus, enabled=not fits):
             outputs = list(map_passes(encode, parts))
         embeddings = [output.detach().requires_grad_() for output in outputs]

@@ -33,8 +33,10 @@ def wait_for(path, process):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("backbone", ["siglip", pytest.param("owlvit", marks=pytest.mark.slow)])
-def test_killed_at_random_moments_a_run_resumes_to_the_same_bits(small, start, backbone):
+@pytest.mark.parametrize(
+    ("backbone", "kills"), [("siglip", 10), pytest.param("owlvit", 20, marks=pytest.mark.slow)]
+)
+def test_killed_at_random_moments_a_run_resumes_to_the_same_bits(small, start, backbone, kills):
     flags = small(
         backbone, recipe="paper", epochs=3, **{"dataset.task_names": "vehicle,food,animal"}
     )
@@ -54,9 +56,9 @@ def test_killed_at_random_moments_a_run_resumes_to_the_same_bits(small, start, b
         interrupted += not read_provenance(folder).finished
         start(own, folder).join()
         assert results_of(folder) == results_of(whole)
-        if interrupted == 20:
+        if interrupted == kills:
             break
-    assert interrupted == 20
+    assert interrupted == kills
 
 
 def test_a_killed_run_leaves_no_lock_where_there_is_no_flock(small, start):

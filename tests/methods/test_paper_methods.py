@@ -15,7 +15,8 @@ from tests.support.parts import BACKBONES, PAPER_METHODS
 def prompt_gradients(built):
     """For each tower, which layers' prompts the track's loss alone reaches."""
     expert = built.begin()
-    prompts = {m: prompt.detach().requires_grad_() for m, prompt in expert.prompts().items()}
+    prompts = {m: torch.nn.Parameter(prompt.detach()) for m, prompt in expert.prompts().items()}
+    expert.whole_prompts = torch.nn.ParameterDict(prompts)
     expert.prompts = lambda: prompts
     built.track.accumulate(
         built.batch(expert, 2), expert, None, lambda losses: sum(losses.values()).backward()

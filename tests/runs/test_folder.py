@@ -137,7 +137,7 @@ def test_what_other_code_finished_is_kept_but_never_passed_off(small, monkeypatc
     flags = small("siglip", "s_prompts")
     old = launch.run(resolve(flags)).folder
     before = snapshot(old)
-    for module in ("launch", "runs.identity", "runs.reuse"):
+    for module in ("engine.launch", "runs.identity", "runs.reuse"):
         monkeypatch.setattr(f"benchmark.{module}.code_digest", lambda: "edited")
     assert "another version of the benchmark's code" in refusal("run", **flags, out=old)
     new, again = (launch.run(resolve(flags)).folder for _ in range(2))
