@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -60,7 +61,11 @@ def measure(benchmark, request):
 
     def timed(work, items, precision=None, rounds=1):
         if precision:
-            with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
+            # The counter sees only its own thread.
+            with (
+                patch("benchmark.backbones.base.lanes_available", return_value=False),
+                FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter,
+            ):
                 work()
         result = benchmark.pedantic(finished, [work], rounds=rounds)
         seconds, info = benchmark.stats["median"], benchmark.extra_info
