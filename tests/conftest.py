@@ -36,14 +36,21 @@ def glip_weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def small(tmp_path_factory, glip_weights):
+def glip_vocabulary(tmp_path_factory):
+    """A folder for --model.tokenizer, so that the GPU's tests need no download."""
+    return seeded.save_vocabulary(tmp_path_factory.mktemp("vocabulary"))
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory, glip_weights, glip_vocabulary):
     """Flags for a quick float32 CPU run of a backbone on seeded weights."""
     shared_cache = tmp_path_factory.mktemp("cache")
 
     @cache
     def of_backbone(name):
         if name == "glip":
-            return {"suite": "tiny", "weights": glip_weights(), "model.image_size": 256}
+            files = {"weights": glip_weights(), "model.tokenizer": glip_vocabulary}
+            return files | {"suite": "tiny", "model.image_size": 256}
         folder = tmp_path_factory.mktemp(name)
         common = {"prompts.depth": 3, "model.image_size": "null", "suite": "tiny-retrieval"}
         if name == "clip":

@@ -76,4 +76,4 @@ def test_a_batch_too_large_for_the_gpu_is_split(small):
         assert trainer.run_epoch(0, lambda _: None)["token"] > 0
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert trainer._most < 32
+    assert trainer._micro_batch_size < 32

@@ -93,10 +93,12 @@ def device(request):
 
 
 @pytest.fixture
-def paper_run(case, glip_weights, device):
+def paper_run(case, glip_weights, glip_vocabulary, device):
     def build(method):
         flags = {"suite": "scenes", "backbone": "glip", "recipe": "paper", "precision": "fp32"}
         sizes = {"dataset.train_cap": 2, "dataset.test_cap": 1}
+        if device == "cuda" and "PARITY_CASE" not in os.environ:  # The CPU checks the real one.
+            flags["model.tokenizer"] = str(glip_vocabulary)
         weights = str(glip_weights(case.salt))
         return parts.build(flags | sizes | {"method": method, "weights": weights, "device": device})
 

@@ -2,14 +2,19 @@
 
 import json
 import math
+import string
 import zlib
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmark.data.glyphs import OBJECTS
+
 PARITY_DATA = Path(__file__).parents[1] / "parity" / "data"
 
+_BERT_VOCABULARY_SIZE = 30522
+_SPLIT_WORDS = {"doughnut": "dough ##nut", "unripened": "un ##rip ##ened"}
 _GAINS = {
     "output.dense.weight": 0.25,
     "offset.weight": 2,
@@ -53,6 +58,21 @@ def save_glip(path, salt="A"):
     tensors = {f"module.{n}": _glip_tensor(salt, n, entry["shape"]) for n, entry in keys.items()}
     torch.save({"model": tensors, "iteration": 0}, path)
     return path
+
+
+def save_vocabulary(folder):
+    """Stands in for BERT's vocabulary. It knows the parity case's words, and spells out others."""
+    pieces = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]"}
+    for sample in json.loads((PARITY_DATA / "case_a" / "case.json").read_bytes())["samples"]:
+        words = [_SPLIT_WORDS.get(word, word) for word in sample["caption"].split()]
+        pieces |= dict(zip(sample["input_ids"][1:-1], " ".join(words).split(), strict=True))
+    letters = string.ascii_lowercase + string.digits + string.punctuation
+    names = {word for group in OBJECTS.values() for name in group for word in name.split()}
+    others = {*letters, *(f"##{letter}" for letter in letters), *names} - {*pieces.values()}
+    pieces |= dict(enumerate(sorted(others), start=200))
+    lines = (pieces.get(number, f"[unused{number}]") for number in range(_BERT_VOCABULARY_SIZE))
+    (folder / "vocab.txt").write_text("\n".join(lines))
+    return folder
 
 
 def save_clip(path, name):
