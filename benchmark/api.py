@@ -35,9 +35,17 @@ def report(*runs: Scores | str | Path, out: str | Path, baseline: str | None = N
 
 def _flags(method: MethodName, settings: dict[str, Any]) -> dict[str, Any]:
     """The arguments as the command line would give them: a class by its name, a path as text."""
-    if isinstance(method, type):
-        if "<locals>" in method.__qualname__:
-            raise BenchmarkError(f"Define {method.__name__} outside any function.")
-        method = f"{method.__module__}:{method.__qualname__}"
     flags = {"method": method} | settings
-    return {name: str(v) if isinstance(v, os.PathLike) else v for name, v in flags.items()}
+    return {name: _as_flag(value) for name, value in flags.items()}
+
+
+def _as_flag(value: Any) -> Any:
+    if isinstance(value, type):
+        if "<locals>" in value.__qualname__:
+            raise BenchmarkError(f"Define {value.__name__} outside any function.")
+        return f"{value.__module__}:{value.__qualname__}"
+    if isinstance(value, dict):
+        return {name: _as_flag(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_as_flag(part) for part in value]
+    return str(value) if isinstance(value, os.PathLike) else value

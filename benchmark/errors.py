@@ -12,6 +12,10 @@ class DivergenceError(BenchmarkError):
     """Training reached a value that is not finite. In tuning, that is a trial's result."""
 
 
+class MissingSiteError(BenchmarkError):
+    """A method needs a site that the backbone lacks. The runner adds the names of both."""
+
+
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> BenchmarkError:
     """An error that suggests the nearest valid name, or lists them all."""
     names = sorted(valid)

@@ -12,7 +12,9 @@ from msgspec import Meta, Struct, field
 RUNS = Path("results", "runs")
 # These are left out of every config file that is written, so that it works on another machine.
 MACHINE_SPECIFIC = ("out", "cache", "trained", "device", "workers")
-ROUTING = ("router", "route_by")  # Training does not depend on these settings.
+# Training depends on neither of these two.
+ROUTING = ("router", "route_by", "router_options")
+MEASURES = ("eval.transfer", "eval.stale_index", "eval.retention")
 
 TrackName = Literal["grounding", "retrieval"]
 Modality = Literal["image", "text"]
@@ -111,6 +113,9 @@ class TrainSettings(Struct, frozen=True):
     noise: Annotated[bool, "dropout, stochastic depth and DropBlock in the backbone"] = False
     mask_same_image: Annotated[bool, "captions of one image are not negatives"] = True
     all_tasks: Annotated[bool, "train one expert on all tasks at once: not continual"] = False
+    replay: Annotated[Share | None, "share of all training items that is kept and replayed"] = None
+    replay_equal: Annotated[bool, "every task gets the same room among the kept items"] = False
+    reference: Annotated[str | None, "a table of other images and texts, to distil on"] = None
     micro_batch: Annotated[Count | None, "samples held in memory at once (null: automatic)"] = None
 
 
@@ -119,6 +124,11 @@ class EvalSettings(Struct, frozen=True):
     match: Annotated[
         Literal["content", "pair"], "retrieval: equal texts and photos match too, or only the pair"
     ] = "pair"
+    transfer: Annotated[bool, "also evaluate each task before it is trained"] = False
+    stale_index: Annotated[bool, "retrieval: also search embeddings that are never renewed"] = False
+    retention: Annotated[
+        tuple[str, ...], "test sets that are never trained on: tables, or coco-small or domains"
+    ] = ()
     batch_size: Annotated[Count | None, "images a forward pass (null: automatic)"] = None
 
 
@@ -128,11 +138,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     method: Annotated[str, "a name from `list`, a Python file or an importable name"]
     suite: Annotated[str, "a name from `list`, or a YAML file"] = "demo"
     track: Annotated[TrackName, "set by the suite"]
-    backbone: Annotated[str, "a name from `list` (default: the suite's)"]
+    backbone: Annotated[str, "a name from `list` (default: the suite's), or as for --method"]
     weights: Annotated[str | None, "local file or folder of the backbone's weights"] = None
     data: Annotated[str | None, "folder of the data set, or a table of examples"] = None
     recipe: Annotated[str, "standard or paper"] = "standard"
-    router: Annotated[str, "how a query finds its task: a name from `list`"] = "kmeans"
+    router: Annotated[str, "how a query finds its task: a name from `list`, or as for --method"] = (
+        "kmeans"
+    )
     route_by: Annotated[
         Literal["image", "text", "both"], "grounding: what the router sees of a query"
     ] = "image"
@@ -155,3 +167,5 @@ class Settings(Struct, frozen=True, kw_only=True):
     train: TrainSettings = field(default_factory=TrainSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
     options: dict[str, Any] = field(default_factory=dict)
+    router_options: dict[str, Any] = field(default_factory=dict)
+    backbone_options: dict[str, Any] = field(default_factory=dict)

@@ -4,7 +4,7 @@ After Hu et al., "LoRA: Low-Rank Adaptation of Large Language Models" (2021), wi
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -42,6 +42,11 @@ class Lora(Method):
     @dataclass(frozen=True)
     class Options(Method.Options):
         rank: Small = 4  # of each update
+        mlp: bool = False  # whether both matrices of each MLP are updated too
 
     def new_expert(self) -> Expert:
-        return LowRankUpdates(self.setup, self.options.rank)
+        projections = dict(self.setup.projections)
+        if self.options.mlp:
+            for site in self.setup.find_sites("mlp_in", "mlp_out"):
+                projections[site.name] = site.input_width, site.output_width
+        return LowRankUpdates(replace(self.setup, projections=projections), self.options.rank)

@@ -49,10 +49,7 @@ class PlacedUpdates(LowRankUpdates):
 class LpiPlus(Method):
     label = "LPI+"
     ignores = ("prompts", "dataset.related")
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "router": "ridge",
-        "per_track": {"grounding": {"route_by": "both"}},
-    }
+    defaults: ClassVar[Mapping[str, Any]] = {"router": "ridge"}
 
     @dataclass(frozen=True)
     class Options(Method.Options):

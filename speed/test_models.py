@@ -9,7 +9,7 @@ from benchmark.backbones.glip.deform import Sampling, deform_conv
 from benchmark.backbones.glip.head import as_cells
 from benchmark.compute.runtime import Runtime
 from benchmark.config import catalog
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import tower_input
 from benchmark.data.loading import load_dataset

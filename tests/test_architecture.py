@@ -14,7 +14,7 @@ from tests.runs.test_stored import STORED
 from tests.support.parts import BACKBONES
 
 ROOT = catalog.PACKAGE.parent
-SOURCES = [*catalog.PACKAGE.rglob("*.py"), *catalog.entries("method").values()]
+SOURCES = [*catalog.PACKAGE.rglob("*.py"), *catalog.METHODS.glob("*.py")]
 
 
 def test_no_import_cycle():
@@ -33,14 +33,19 @@ def test_no_code_asks_for_a_method_backbone_or_recipe_by_name():
     )
     for path in catalog.PACKAGE.rglob("*.py"):
         assert not asks.search(path.read_text(encoding="utf-8")), path
-    for path in catalog.entries("method").values():
-        code = path.read_text(encoding="utf-8").lower()
-        assert not [word for word in (*BACKBONES, "backbones", "tracks") if word in code], path
+
+
+@pytest.mark.parametrize("path", sorted(catalog.METHODS.glob("*.py")), ids=lambda path: path.stem)
+def test_a_method_is_short_and_names_no_backbone_or_track(path):
+    code = path.read_text(encoding="utf-8").lower()
+    forbidden = (*BACKBONES, "backbones", "tracks", '"grounding"', '"retrieval"')
+    assert not [word for word in forbidden if word in code]
+    assert len(code.splitlines()) <= 120
 
 
 def test_the_top_of_the_package_holds_only_what_is_public():
     modules = {path.stem for path in catalog.PACKAGE.glob("*.py")}
-    assert modules == {"__init__", "__main__", "api", "errors", "method", "settings"}
+    assert modules == {"__init__", "__main__", "api", "errors", "settings"}
 
 
 def test_every_folder_of_tests_mirrors_a_package():

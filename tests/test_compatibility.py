@@ -8,7 +8,7 @@ import pytest
 
 from benchmark.cli.arguments import parse
 from benchmark.config import catalog, schema, yaml_files
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import FIELDS, resolve
 
 ROOT = Path(__file__).parents[1]

@@ -20,6 +20,8 @@ from tests.support.parts import TRAINED_METHODS
 
 BASELINES = Path(__file__).parent / "baselines"
 SUITES = ("tiny", "tiny-retrieval")
+# Between them these take every way into a pretrained model. `tox -e slow` has all the others.
+QUICK = ("maple", "l2p", "lpi_p", "lpi_plus", "diki", "finetune")
 
 
 def fresh(suite, method, cache, out="run", **more):
@@ -32,7 +34,10 @@ def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("features")
 
 
-@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize(
+    "method",
+    [m if m in QUICK else pytest.param(m, marks=pytest.mark.slow) for m in TRAINED_METHODS],
+)
 @pytest.mark.parametrize("suite", SUITES)
 def test_nothing_has_moved(suite, method, cache):
     folder, baseline = fresh(suite, method, cache), BASELINES / suite / method

@@ -3,14 +3,16 @@
 Shapes: B batch, D prompted layers, N slots, C width, S image side, E feature width.
 """
 
+import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,18 +20,28 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from benchmark.backbones.projections import AdaptedProjections
+from benchmark.backbones.sites import (
+    AdaptedLayer,
+    LayerMap,
+    LayerMapper,
+    WeightRole,
+    projection_name,
+)
+from benchmark.backbones.substitution import with_substitutes
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
 from benchmark.compute.lanes import lanes_available
 from benchmark.compute.runtime import Runtime
+from benchmark.config.options import typed_options
 from benchmark.data.examples import Text
-from benchmark.errors import BenchmarkError
-from benchmark.method import Expert
-from benchmark.settings import Modality, Settings
+from benchmark.errors import BenchmarkError, first_few
+from benchmark.method import Expert, Site, SiteCall
+from benchmark.settings import Modality, Settings, TrackName
 
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
-TOP_BOXES = 10
+
+Result = TypeVar("Result")
 
 
 class Backbone(ABC):
@@ -45,15 +57,29 @@ class Backbone(ABC):
     resample = Image.Resampling.BICUBIC
     cpu_batch: ClassVar[int] = 8
     """Images a pass on a CPU: enough to fill its matrix units, few enough to stay in cache."""
-    attention_weights: ClassVar[str]
-    """A pattern for the ends of the names of both towers' attention projections."""
+    layer_weights: ClassVar[Mapping[WeightRole, str]] = {}
+    """For each role, a pattern for the ends of the names of the layers' weights that have it."""
+    constant_weights: ClassVar[str] = "logit_(scale|bias)"
+    """A pattern for the names of the weights that no expert trains."""
 
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Of an outside backbone: settings, as a built-in one has them in its YAML file."""
+    ignores: ClassVar[Collection[str]] = ()
+    """Of an outside backbone: settings that make no difference to it."""
+
+    @dataclass(frozen=True)
+    class Options:
+        """An outside backbone's own settings: `--backbone_options.NAME` on the command line."""
+
+    track: ClassVar[TrackName]
     towers_of_query: ClassVar[dict[Modality, tuple[Modality, ...]]]
     """For each kind of query, the towers that encode it."""
 
     def __init__(self, settings: Settings, files: Sequence[Path], runtime: Runtime) -> None:
         self.settings = settings
+        self.options = typed_options(self, settings.backbone_options)
         self.runtime = runtime
+        self.files = files
         self.load(files)
         self.model.requires_grad_(False).eval().to(runtime.device)
         runtime.mark_constant(self.model.parameters())
@@ -61,14 +87,12 @@ class Backbone(ABC):
         self.layers = min(self.image.layers, self.text.layers)
         self._mean = 255 * torch.tensor(self.mean, device=runtime.device)
         self._std = 255 * torch.tensor(self.std, device=runtime.device)
-        self.projections = {
-            name.replace(".", "/"): weight  # An expert's ParameterDict takes no dots.
-            for name, weight in self.model.named_parameters()
-            if re.search(f"(?:{self.attention_weights})$", name)
-        }
-        self.layer_of: dict[str, int] = {}
         self._prompted_towers: WeakKeyDictionary[Expert, frozenset[Modality]] = WeakKeyDictionary()
-        self._rms, self.feature_widths = self._measure_towers()
+        self._rms: dict[Modality, list[float]] = {}
+        self._layer_maps: dict[tuple[Modality, int], LayerMap] = {}
+        self.feature_widths: dict[Modality, int] = {}
+        for modality in self.towers:
+            self._measure_tower(modality)
 
     @classmethod
     @abstractmethod
@@ -136,10 +160,21 @@ class Backbone(ABC):
     def can_use_lanes(self, expert: Expert | None) -> bool:
         """Whether two passes with this expert may run at once. Dropout would draw out of order."""
         is_safe = (expert is None or expert.thread_safe) and not self.model.training
+        is_safe = is_safe and not (expert and expert.backbone_weights())
         return is_safe and not self.runtime.on_gpu and lanes_available()
 
     def check_fits(self, expert: Expert) -> None:
-        """Refuse prompts that this model has no place for."""
+        """Refuse what this model has no place for."""
+        unknown = set(expert.adapted) - self.sites.keys() - self.projections.keys()
+        shapes = {name: weight.shape for name, weight in self.model.named_parameters()}
+        unknown |= {n for n, w in expert.backbone_weights().items() if w.shape != shapes.get(n)}
+        if unknown:
+            raise BenchmarkError(
+                f"{self.label} has no such site or weight: {first_few(sorted(unknown), 3)}."
+            )
+        self._check_prompts(expert)
+
+    def _check_prompts(self, expert: Expert) -> None:
         slots = self.settings.prompts.slots
         prompts = self._sample_prompts(expert)
         for modality, prompt in prompts.items():
@@ -171,8 +206,51 @@ class Backbone(ABC):
         features: Tensor | None = None,
     ) -> Tensor:
         """Unit-length features from one tower alone. Without an expert, they route."""
-        streams, _ = self.run_towers({modality: inputs}, expert, features)
-        return F.normalize(self.towers[modality].pool(streams[modality]).float(), dim=-1)
+
+        def pooled() -> Tensor:
+            streams, _ = self.run_towers({modality: inputs}, expert, features)
+            return self.towers[modality].pool(streams[modality])
+
+        return F.normalize(self.with_weights_of(expert, [modality], pooled).float(), dim=-1)
+
+    def with_weights_of(
+        self, expert: Expert | None, towers: Collection[Modality], work: Callable[[], Result]
+    ) -> Result:
+        """Do work in these towers with the expert's `backbone_weights`, if it has any."""
+        weights = dict(expert.backbone_weights()) if expert else {}
+        if not weights:
+            return work()
+        for name, scale in self._weight_scales(towers).items():
+            if name in weights:
+                weights[name] = scale * weights[name]
+        return with_substitutes(self.model, weights, work)
+
+    def pretrained_weights(self) -> dict[str, Tensor]:
+        """New float32 copies of the weights that can be trained, as their publisher has them."""
+        exact = self
+        if self.runtime.dtype != torch.float32:  # Small updates would vanish in rounded weights.
+            exact = copy.copy(self)
+            exact.runtime = Runtime("cpu", "fp32")
+            with torch.random.fork_rng([]):
+                exact.load(self.files)
+        scales = self._weight_scales(self.towers)
+        return {
+            name: weight.detach().to(self.runtime.device) / scales.get(name, 1)
+            for name, weight in exact.model.named_parameters()
+            if not re.fullmatch(self.constant_weights, name)
+        }
+
+    def _weight_scales(self, towers: Collection[Modality]) -> dict[str, float]:
+        """The factors that folding QuickGELU has put on weights of these towers."""
+        scales = {}
+        for (modality, _), layer in self._layer_maps.items():
+            scale = self.towers[modality].mlp_scale
+            if modality in towers and scale != 1:
+                first = layer.weight_names["mlp_in"]
+                scales[first] = scale
+                scales[first.removesuffix("weight") + "bias"] = scale
+                scales[layer.weight_names["mlp_out"]] = 1 / scale
+        return scales
 
     def run_towers(
         self,
@@ -189,10 +267,9 @@ class Backbone(ABC):
         """
         streams = {m: self._embed(m, x, self.inserted(m, expert)) for m, x in inputs.items()}
         prompts = self._prompts(expert, next(iter(inputs)), features)
-        adapted = None
-        if expert and expert.adapted:
-            weights = {name: self.projections[name] for name in expert.adapted}
-            adapted = AdaptedProjections(weights, expert.adapt)
+        if pairing is not None and features is not None and expert and expert.adapted:
+            streams["image"] = streams["image"].select(pairing)
+            pairing = None
         layers = max(self.towers[modality].layers for modality in streams)
         for layer in range(layers):
             layer_prompts = {
@@ -213,7 +290,11 @@ class Backbone(ABC):
                         )
                 if fused:
                     streams = self._fuse(streams, layer, layer_prompts, expert)
-            streams = {m: self._step(m, stream, layer, adapted) for m, stream in streams.items()}
+            for modality, stream in streams.items():
+                if layer < self.towers[modality].layers:
+                    streams[modality] = self._adapted_step(
+                        modality, stream, layer, expert, features
+                    )
         return streams, pairing
 
     def _prompts(
@@ -234,15 +315,38 @@ class Backbone(ABC):
             return self.towers[modality].embed(inputs, inserted)
 
     def _step(
+        self, modality: Modality, stream: Stream, layer: int, mode: TorchFunctionMode | None = None
+    ) -> Stream:
+        with self.runtime.autocast(), mode or nullcontext():
+            return self.towers[modality].step(stream, layer)
+
+    def _adapted_step(
         self,
         modality: Modality,
         stream: Stream,
         layer: int,
-        adapted: AdaptedProjections | None = None,
+        expert: Expert | None,
+        features: Tensor | None,
     ) -> Stream:
+        layer_map = self._layer_maps[modality, layer]
+        if not (expert and layer_map.is_changed_by(expert)):
+            return self._step(modality, stream, layer)
         tower = self.towers[modality]
-        with self.runtime.autocast(), adapted or nullcontext():
-            return tower.step(stream, layer) if layer < tower.layers else stream
+        new_call = partial(
+            SiteCall,
+            features=features,
+            is_token=tower.is_token(stream),
+            summarise=partial(tower.summarise, stream),
+        )
+        adapted = AdaptedLayer(expert, layer_map, self._weight, tower.mlp_scale, new_call)
+        if adapted.sites:  # An expert may treat each row in its own way there.
+            stream = replace(stream, one_prompt=False)
+        return self._step(modality, stream, layer, adapted)
+
+    def _weight(self, name: str) -> Tensor:
+        """The frozen weight, or the tensor that stands in for it just now."""
+        weight: Tensor = attrgetter(name)(self.model)
+        return weight
 
     def _write_prompt(
         self, modality: Modality, stream: Stream, layer: int, prompt: Tensor, expert: Expert
@@ -250,7 +354,8 @@ class Backbone(ABC):
         tower = self.towers[modality]
         slots = tower.read_slots(stream, layer, prompt.shape[-2])
         slots = prompt.expand_as(slots) if expert.overwrites else slots + prompt
-        return replace(tower.write_slots(stream, layer, slots), one_prompt=prompt.ndim == 2)
+        one_prompt = stream.one_prompt and prompt.ndim == 2
+        return replace(tower.write_slots(stream, layer, slots), one_prompt=one_prompt)
 
     def _fuse(
         self,
@@ -292,78 +397,40 @@ class Backbone(ABC):
         }
         return self.runtime.upload(probe)
 
-    def _measure_towers(self) -> tuple[dict[Modality, list[float]], dict[Modality, int]]:
-        """The typical RMS of unprompted tokens before each layer, and the features' widths."""
-        rms: dict[Modality, list[float]] = {"image": [], "text": []}
-        widths = {}
-        for modality, tower in self.towers.items():
-            stream = self._embed(modality, self._probe[modality], 0)
-            for layer in range(tower.layers):
-                of_tokens = stream.hidden.float().square().mean(-1).sqrt()
-                rms[modality].append(of_tokens.median().item())  # A mean would follow outliers.
-                noting = AdaptedProjections(self.projections, partial(self._note_layer, layer))
-                stream = self._step(modality, stream, layer, noting)
-            widths[modality] = tower.pool(stream).shape[1]
-        return rms, widths
+    def _measure_tower(self, modality: Modality) -> None:
+        """Note each layer's sites and the typical RMS of its input, and the feature's width."""
+        tower = self.towers[modality]
+        known = {
+            id(weight): (role, name)
+            for name, weight in self.model.named_parameters()
+            for role, pattern in self.layer_weights.items()
+            if re.search(f"(?:{pattern})$", name)
+        }
+        rms = self._rms[modality] = []
+        stream = self._embed(modality, self._probe[modality], 0)
+        for layer in range(tower.layers):
+            of_tokens = stream.hidden.float().square().mean(-1).sqrt()
+            rms.append(of_tokens.median().item())  # A mean would follow outliers.
+            layer_map = self._layer_maps[modality, layer] = LayerMap(modality, layer)
+            stream = self._step(modality, stream, layer, LayerMapper(layer_map, known))
+        self.feature_widths[modality] = tower.pool(stream).shape[1]
 
-    def _note_layer(self, layer: int, projection: str, inputs: Tensor) -> Tensor:
-        """An update of zero. Names alone do not say in which layer a weight is used."""
-        self.layer_of[projection] = layer
-        return inputs.new_zeros(len(self.projections[projection]))
+    @cached_property
+    def sites(self) -> dict[str, Site]:
+        layers = self._layer_maps.values()
+        return {site.name: site for layer in layers for site in layer.sites.values()}
 
+    @cached_property
+    def layer_of(self) -> dict[str, int]:
+        """The layer of each attention projection, by its name."""
+        return {
+            name: layer.layer
+            for layer in self._layer_maps.values()
+            for name in layer.projections.values()
+        }
 
-class RetrievalBackbone(Backbone):
-    """Embeds images and texts apart, in one space."""
-
-    logit_scale: float  # the factor on cosines in the contrastive loss
-    towers_of_query: ClassVar = {"image": ("image",), "text": ("text",)}
-
-
-class Pairs(NamedTuple):
-    """Expressions with the distinct images that they refer to."""
-
-    pixels: Tensor
-    tokens: Tokens
-    pairing: Tensor | None  # (B,): each text's row of `pixels`; None when they are in step
-    features: Tensor | None = None  # (B, E): of each text's image, for an expert that reads them
-
-
-class GroundingBackbone(Backbone):
-    """Finds the boxes that fit an expression."""
-
-    towers_of_query: ClassVar = {"image": ("image", "text")}
-
-    def run_pairs(
-        self, pairs: Pairs, expert: Expert | None
-    ) -> tuple[dict[Modality, Stream], Tensor | None]:
-        """In grounding the towers run side by side, and so may see each other."""
-        inputs: dict[Modality, Any] = {"image": pairs.pixels, "text": pairs.tokens}
-        return self.run_towers(inputs, expert, pairs.features, pairs.pairing)
-
-    def rescoring(self, expert: Expert, tokens: Tokens, boxes: Tensor, logits: Tensor) -> Tensor:
-        """What the expert adds to the logits (B, P) of boxes (B, P, 4) with corners in 0..1."""
-        embedded = self._embed("text", tokens, 0).hidden.float()
-        places = torch.arange(embedded.shape[1], device=embedded.device)
-        is_word = (places >= self.text.start_tokens) & (places < tokens.lengths[:, None] - 1)
-        candidates = boxes.detach().clamp(0, 1), logits.detach()
-        return expert.rescore(*candidates, embedded * is_word[..., None])
-
-    @abstractmethod
-    def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:
-        """Training targets, a row a sample, from (x, y, w, h) boxes in images of (w, h) sizes.
-
-        They carry the whole batch's normalisers, so the losses of its parts add up to its loss.
-        """
-
-    @abstractmethod
-    def losses(
-        self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
-    ) -> dict[str, Tensor]:
-        """The model's own detection losses, by name."""
-
-    @abstractmethod
-    def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:
-        """(B, TOP_BOXES, 5): corners in 0..1 and a score, best first.
-
-        An absent box is all zeros. A prediction that is not finite shows here too.
-        """
+    @cached_property
+    def projections(self) -> dict[str, Tensor]:
+        """The weight of each attention projection, in the model's own order."""
+        named = {projection_name(name): w for name, w in self.model.named_parameters()}
+        return {name: weight for name, weight in named.items() if name in self.layer_of}

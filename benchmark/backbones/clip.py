@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import open_clip
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
-from torchvision.transforms import functional as transforms
 
 from benchmark.backbones import quick_gelu
-from benchmark.backbones.base import RetrievalBackbone
+from benchmark.backbones.cropping import centre_crop
+from benchmark.backbones.retrieval import RetrievalBackbone
 from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
 from benchmark.backbones.weights import (
     hub_files,
@@ -24,7 +24,6 @@ from benchmark.errors import BenchmarkError, unknown_name
 from benchmark.settings import Settings
 
 _WEIGHTS_FILE = "open_clip_model.safetensors"
-_MOST_ELONGATED = 20
 _PLAIN_TEXT_KEYS = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
 
 
@@ -51,7 +50,7 @@ class _ImageTower(Tower):
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         patches = self.model.conv1(inputs).flatten(2).mT.float()
         hidden = torch.cat([self.model.class_embedding.expand(len(patches), 1, -1), patches], dim=1)
-        hidden = self._with_slots(hidden + self.model.positional_embedding, inserted)
+        hidden = self.with_slots(hidden + self.model.positional_embedding, inserted)
         if not (inserted and self.quiet_slots):
             return Stream(hidden, inserted)
         tokens = hidden.shape[1]
@@ -88,14 +87,14 @@ class _TextTower(CausalTextTower):
         return self.limit if self.quiet_slots else self.limit - inserted
 
     def embed(self, inputs: Tokens, inserted: int) -> Stream:
-        stream = self._start(self.model.token_embedding(inputs.ids), inputs, inserted)
+        stream = self.first_stream(self.model.token_embedding(inputs.ids), inputs, inserted)
         return self._quieted(stream) if self.quiet_slots else stream
 
     def _positions(self, stream: Stream) -> Tensor:
         """Slots take positions too, even those that a prompt has overwritten, unless quiet."""
         table: Tensor = self.model.positional_embedding
         if self.quiet_slots:
-            table = self._with_slots(table[None], stream.inserted)[0]
+            table = self.with_slots(table[None], stream.inserted)[0]
         return table[: stream.hidden.shape[1]]
 
     def step(self, stream: Stream, layer: int) -> Stream:
@@ -113,7 +112,7 @@ class _TextTower(CausalTextTower):
         return replace(stream, hidden=torch.cat([prefix.expand(len(words), -1, -1), words], dim=1))
 
     def pool(self, stream: Stream) -> Tensor:
-        pooled: Tensor = self.model.ln_final(self._end_token(stream)) @ self.model.text_projection
+        pooled: Tensor = self.model.ln_final(self.end_token(stream)) @ self.model.text_projection
         return pooled
 
 
@@ -123,7 +122,13 @@ class Clip(RetrievalBackbone):
     """
 
     model: Any
-    attention_weights = r"resblocks\.\d+\.attn\.(in_proj_weight|out_proj\.weight)"
+    layer_weights: ClassVar = {
+        "qkv": r"resblocks\.\d+\.attn\.in_proj_weight",
+        "attention_output": r"resblocks\.\d+\.attn\.out_proj\.weight",
+        "mlp_norm": r"ln_2\.weight",
+        "mlp_in": r"c_fc\.weight",
+        "mlp_out": r"c_proj\.weight",
+    }
 
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:
@@ -158,16 +163,13 @@ class Clip(RetrievalBackbone):
         if config["quick_gelu"]:
             for mlp in (block.mlp for encoder in encoders for block in encoder.resblocks):
                 mlp.gelu = quick_gelu.fold_into(mlp.c_fc, mlp.c_proj)
+            self.image.mlp_scale = self.text.mlp_scale = quick_gelu.SLOPE
         self.runtime.cast(self.model.visual.conv1, *encoders)
 
     def resize(self, image: Image.Image) -> Image.Image:
         if self._squash:
             return super().resize(image)
-        if max(image.size) > _MOST_ELONGATED * min(image.size):  # Too large to resize whole.
-            return ImageOps.fit(image, (self.image_size,) * 2, self.resample)
-        resized = transforms.resize(image, [self.image_size], self.resample)
-        cropped: Image.Image = transforms.center_crop(resized, [self.image_size])
-        return cropped
+        return centre_crop(image, self.image_size, self.image_size, self.resample, rounding=round)
 
 
 def _describe(settings: Settings) -> tuple[str, dict[str, Any], dict[str, Any]]:

@@ -7,8 +7,11 @@ from typing import Any, ClassVar
 
 from transformers import AutoTokenizer
 
+from benchmark.backbones import quick_gelu
 from benchmark.backbones.base import Backbone
+from benchmark.backbones.towers import Tower
 from benchmark.backbones.weights import (
+    first_choice,
     load_exactly,
     model_files,
     reading,
@@ -23,36 +26,60 @@ _IMAGE_SECTION = "image_processor"
 _TOKENIZER_FILE = "tokenizer.json"
 
 
-def _image_statistics(path: Path) -> tuple[list[float], list[float]] | None:
-    """The mean and deviation that a processor's file gives, if it is about images."""
+def image_processing(path: Path) -> dict[str, Any]:
+    """What a processor's file says about images."""
     with reading(path):
         content = json.loads(path.read_bytes()) if path.exists() else {}
-        images = content.get(_IMAGE_SECTION, content)
-        if not images.get("do_normalize", True):
-            return [0, 0, 0], [1, 1, 1]
-        return (images["image_mean"], images["image_std"]) if "image_mean" in images else None
+        return dict(content.get(_IMAGE_SECTION, content))
+
+
+def _image_statistics(path: Path) -> tuple[list[float], list[float]] | None:
+    """The mean and deviation that a processor's file gives, if it is about images."""
+    images = image_processing(path)
+    if not images.get("do_normalize", True):
+        return [0, 0, 0], [1, 1, 1]
+    has_both = images.keys() >= {"image_mean", "image_std"}
+    return (images["image_mean"], images["image_std"]) if has_both else None
+
+
+def fold_quick_gelu(tower: Tower, encoder: Any) -> None:
+    """If that is the encoder's activation."""
+    for mlp in (layer.mlp for layer in encoder.layers):
+        if mlp.config.hidden_act == "quick_gelu":
+            mlp.activation_fn = quick_gelu.fold_into(mlp.fc1, mlp.fc2)
+            tower.mlp_scale = quick_gelu.SLOPE
 
 
 class TransformersBackbone(Backbone):
     model: Any
-    attention_weights = r"self_attn\.(q|k|v|out)_proj\.weight"
+    layer_weights: ClassVar = {
+        "query": r"self_attn\.q_proj\.weight",
+        "key": r"self_attn\.k_proj\.weight",
+        "value": r"self_attn\.v_proj\.weight",
+        "attention_output": r"self_attn\.out_proj\.weight",
+        "mlp_norm": r"layer_norm2\.weight",
+        "mlp_in": r"fc1\.weight",
+        "mlp_out": r"fc2\.weight",
+    }
     model_class: ClassVar[Any]
     vocabulary_files: ClassVar[tuple[str, ...]]
 
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:
+        """Publishers and releases of `save_pretrained` differ in which files they write."""
         repository = str(settings.model.architecture)
-        images_file = _IMAGES_FILE
-        vocabulary = cls.vocabulary_files
-        if settings.weights:  # Today's `save_pretrained` writes other files than the hub holds.
-            path = Path(settings.weights)
-            folder = path if path.is_dir() else path.parent
-            if (folder / _PROCESSOR_FILE).exists() and not (folder / _IMAGES_FILE).exists():
-                images_file = _PROCESSOR_FILE
-            if (folder / _TOKENIZER_FILE).exists() and not (folder / vocabulary[0]).exists():
-                vocabulary = (_TOKENIZER_FILE,)
-        names = ["model.safetensors", "config.json", images_file, "tokenizer_config.json"]
-        return model_files(settings.weights, repository, [*names, *vocabulary])
+
+        def first_present(*choices: Sequence[str]) -> Sequence[str]:
+            return first_choice(settings.weights, repository, choices)
+
+        names = [
+            *first_present(["model.safetensors"], ["pytorch_model.bin"]),
+            "config.json",
+            *first_present([_IMAGES_FILE], [_PROCESSOR_FILE]),
+            "tokenizer_config.json",
+            *first_present(cls.vocabulary_files, [_TOKENIZER_FILE]),
+        ]
+        return model_files(settings.weights, repository, names)
 
     def load_pretrained(self, files: Sequence[Path]) -> Any:
         """Set the model and its image preprocessing, and return its tokenizer."""

@@ -14,12 +14,13 @@ from torch import Tensor
 from torchvision.ops import box_convert
 from transformers import OwlViTForObjectDetection
 
-from benchmark.backbones import quick_gelu
-from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
-from benchmark.backbones.huggingface import TransformersBackbone
+from benchmark.backbones.grounding import TOP_BOXES, GroundingBackbone, Pairs
+from benchmark.backbones.huggingface import TransformersBackbone, fold_quick_gelu
 from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
-from benchmark.compute.boxes import HIT_OVERLAP, overlaps
-from benchmark.method import Expert
+from benchmark.compute.boxes import HIT_OVERLAP, overlaps, unit_corners
+from benchmark.method import Expert, Losses
+
+Candidates = tuple[Tensor, Tensor]  # logits (B, P), and corners in 0..1 (B, P, 4)
 
 
 class _ImageTower(Tower):
@@ -31,7 +32,7 @@ class _ImageTower(Tower):
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
-        return Stream(self._with_slots(self.model.pre_layernorm(hidden), inserted), inserted)
+        return Stream(self.with_slots(self.model.pre_layernorm(hidden), inserted), inserted)
 
     def step(self, stream: Stream, layer: int) -> Stream:
         return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, None))
@@ -61,13 +62,13 @@ class _TextTower(CausalTextTower):
 
     def embed(self, inputs: Tokens, inserted: int) -> Stream:
         # Inserted slots take no position, which leaves all 16 positions to the words.
-        return self._quieted(self._start(self.model.embeddings(inputs.ids), inputs, inserted))
+        return self._quieted(self.first_stream(self.model.embeddings(inputs.ids), inputs, inserted))
 
     def step(self, stream: Stream, layer: int) -> Stream:
         return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, stream.mask))
 
     def pool(self, stream: Stream) -> Tensor:
-        pooled: Tensor = self.projection(self.model.final_layer_norm(self._end_token(stream)))
+        pooled: Tensor = self.projection(self.model.final_layer_norm(self.end_token(stream)))
         return pooled
 
 
@@ -81,6 +82,9 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
     image: _ImageTower
     model_class = OwlViTForObjectDetection
     vocabulary_files = ("vocab.json", "merges.txt")
+    constant_weights = (
+        r"owlvit\.(logit_scale|visual_projection\.weight)"  # Detection reads neither.
+    )
 
     def load(self, files: Sequence[Path]) -> None:
         tokenizer = self.load_pretrained(files)
@@ -91,13 +95,11 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         side = self.image_size // vision.patch_size
         self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)
         encoders = [owlvit.vision_model.encoder, owlvit.text_model.encoder]
-        for mlp in (layer.mlp for encoder in encoders for layer in encoder.layers):
-            if mlp.config.hidden_act == "quick_gelu":
-                mlp.activation_fn = quick_gelu.fold_into(mlp.fc1, mlp.fc2)
+        fold_quick_gelu(self.image, owlvit.vision_model.encoder)
+        fold_quick_gelu(self.text, owlvit.text_model.encoder)
         self.runtime.cast(*encoders, owlvit.vision_model.embeddings)
 
-    def predict(self, pairs: Pairs, expert: Expert | None) -> tuple[Tensor, Tensor]:
-        """Logits (B, P) and corners in 0..1 (B, P, 4)."""
+    def predict(self, pairs: Pairs, expert: Expert | None) -> Candidates:
         streams, pairing = self.run_pairs(pairs, expert)
         patches = self.image.patches(streams["image"])
         centred = (self.model.box_head(patches) + self._box_bias).sigmoid()
@@ -111,16 +113,15 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
             logits = logits + self.rescoring(expert, pairs.tokens, boxes, logits)
         return logits, boxes
 
-    def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:
-        corners = (box_convert(boxes, "xywh", "xyxy") / sizes.repeat(1, 2)).clamp(0, 1)
-        corners[mirrored, 0::2] = 1 - corners[mirrored, 0::2].flip(1)
-        return corners, torch.full((len(boxes),), 1 / len(boxes))
+    def candidates(self, predictions: Candidates, tokens: Tokens) -> Candidates:
+        return predictions
 
-    def losses(
-        self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
-    ) -> dict[str, Tensor]:
+    def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> tuple[Tensor, ...]:
+        return unit_corners(boxes, sizes, mirrored), torch.full((len(boxes),), 1 / len(boxes))
+
+    def losses(self, predictions: Candidates, tokens: Tokens, targets: Sequence[Tensor]) -> Losses:
         truth, weight = targets
-        logits, boxes = self.predict(pairs, expert)
+        logits, boxes = predictions
         iou, giou = overlaps(boxes.detach(), truth[:, None])
         best = giou.argmax(1, keepdim=True)
         hits = (iou >= HIT_OVERLAP).scatter(1, best, True)
@@ -132,8 +133,8 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         box = l1_distance + 1 - matched_giou
         return {"ranking": ranking @ weight, "box": box @ weight}
 
-    def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:
-        logits, boxes = self.predict(pairs, expert)
+    def detect(self, predictions: Candidates, tokens: Tokens) -> Tensor:
+        logits, boxes = predictions
         found = torch.cat([boxes, logits[..., None]], dim=-1)
         best = logits.argsort(dim=1, descending=True, stable=True)[:, :TOP_BOXES]
         found = found.take_along_dim(best[..., None], dim=1)

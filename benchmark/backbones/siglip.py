@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 from transformers import SiglipModel
 
-from benchmark.backbones.base import RetrievalBackbone
 from benchmark.backbones.huggingface import TransformersBackbone
+from benchmark.backbones.retrieval import RetrievalBackbone
 from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
 from benchmark.compute.runtime import Runtime
 from benchmark.data.examples import Text
@@ -34,7 +34,7 @@ class _ImageTower(_SiglipTower):
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
-        return Stream(self._with_slots(hidden, inserted), inserted)
+        return Stream(self.with_slots(hidden, inserted), inserted)
 
     def pool(self, stream: Stream) -> Tensor:
         with self.runtime.autocast():
@@ -57,7 +57,7 @@ class _TextTower(_SiglipTower, TextTower):
         return super().tokenize(texts, inserted, self.limit)
 
     def embed(self, inputs: Tokens, inserted: int) -> Stream:
-        return Stream(self._with_slots(self.model.embeddings(inputs.ids), inserted), inserted)
+        return Stream(self.with_slots(self.model.embeddings(inputs.ids), inserted), inserted)
 
     def pool(self, stream: Stream) -> Tensor:
         pooled: Tensor = self.model.head(self.model.final_layer_norm(stream.hidden[:, -1]))

@@ -47,6 +47,7 @@ class Tower(ABC):
     layers: int
     width: int  # C
     start_tokens = 1  # how many tokens stand before the words or patches
+    mlp_scale = 1.0  # the factor on the MLPs' hidden units, if QuickGELU is folded into them
 
     @abstractmethod
     def embed(self, inputs: Any, inserted: int) -> Stream:
@@ -75,7 +76,15 @@ class Tower(ABC):
         """What the other tower's fusion reads, (B, N, C)."""
         return self.read_slots(stream, layer, count)
 
-    def _with_slots(self, hidden: Tensor, count: int) -> Tensor:
+    def is_token(self, stream: Stream) -> Tensor | None:
+        """(B, T): false at padding that the tower does not read. None if there is none."""
+        return None
+
+    def summarise(self, stream: Stream, hidden: Tensor) -> Tensor:
+        """One vector (B, C) that stands for all tokens (B, ..., C) inside a layer."""
+        return hidden[:, 0] if self.start_tokens else hidden.flatten(1, -2).mean(1)
+
+    def with_slots(self, hidden: Tensor, count: int) -> Tensor:
         """Insert `count` zero tokens after the start token."""
         empty = hidden.new_zeros(len(hidden), count, hidden.shape[2])
         return torch.cat(
@@ -131,17 +140,26 @@ class TextTower(Tower):
 class CausalTextTower(TextTower):
     """Each token sees only those before it, so padding needs no mask of its own."""
 
-    def _start(self, hidden: Tensor, tokens: Tokens, inserted: int) -> Stream:
-        hidden = self._with_slots(hidden, inserted)
+    def first_stream(self, hidden: Tensor, tokens: Tokens, inserted: int) -> Stream:
+        """From the embedded tokens: with the slots, the mask, and where each text ends."""
+        hidden = self.with_slots(hidden, inserted)
         mask = hidden.new_full((1, 1, hidden.shape[1], hidden.shape[1]), -torch.inf).triu(1)
         return Stream(hidden, inserted, mask, ends=tokens.lengths - 1 + inserted)
 
-    def _end_token(self, stream: Stream) -> Tensor:
+    def is_token(self, stream: Stream) -> Tensor:
         assert stream.ends is not None
-        return stream.hidden.take_along_dim(stream.ends[:, None, None], dim=1)[:, 0]
+        positions = torch.arange(stream.hidden.shape[1], device=stream.ends.device)
+        return positions <= stream.ends[:, None]
+
+    def summarise(self, stream: Stream, hidden: Tensor) -> Tensor:
+        assert stream.ends is not None
+        return hidden.take_along_dim(stream.ends[:, None, None], dim=1)[:, 0]
+
+    def end_token(self, stream: Stream) -> Tensor:
+        return self.summarise(stream, stream.hidden)
 
     def fusion_source(self, stream: Stream, layer: int, count: int) -> Tensor:
         if not stream.inserted:
             return self.read_slots(stream, layer, count)
         # Inserted slots come before the words and never see them; the end token has seen them all.
-        return self._end_token(stream)[:, None].expand(-1, count, -1)
+        return self.end_token(stream)[:, None].expand(-1, count, -1)

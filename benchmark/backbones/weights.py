@@ -11,6 +11,7 @@ from zipfile import is_zipfile
 
 import huggingface_hub
 import torch
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -58,6 +59,28 @@ def hub_files(repository: str, names: Sequence[str], flag: str = "--weights") ->
 def hub_revision(path: Path) -> str | None:
     """The commit that a file in the hub's cache comes from."""
     return path.parent.name if path.parent.parent.name == "snapshots" else None
+
+
+def first_choice(
+    local: str | None, repository: str, choices: Sequence[Sequence[str]]
+) -> Sequence[str]:
+    """The first set of names that the folder or the hub has. If none, the first of all."""
+
+    def is_present(name: str) -> bool:
+        if local is not None:
+            return ((Path(local) if Path(local).is_dir() else Path(local).parent) / name).exists()
+        revision = REVISIONS.get(repository)
+        cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+        if cached is not None:  # The cache also knows which files the hub lacks.
+            return isinstance(cached, str)
+        try:
+            return bool(hub_files(repository, [name]))
+        except BenchmarkError as error:
+            if isinstance(error.__cause__, RemoteEntryNotFoundError):
+                return False
+            raise
+
+    return next((names for names in choices if is_present(names[0])), choices[0])
 
 
 def model_files(local: str | None, repository: str, names: Sequence[str]) -> list[Path]:

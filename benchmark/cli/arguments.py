@@ -123,7 +123,8 @@ def _add_result_commands(top: Any) -> None:
     for name, meaning in {"recall": "in points", "loss": "relative", "score": "relative"}.items():
         check.add_argument(f"--{name}-tolerance", dest=name, type=float, metavar="X", help=meaning)
 
-    predict = _add(top, "predict", commands.predict, ["method", "weights", "device", "precision"])
+    flags = ["method", "router", "backbone", "weights", "device", "precision"]
+    predict = _add(top, "predict", commands.predict, flags)
     predict.add_argument("run", type=Path, metavar="RUN")
     predict.add_argument(
         "--image", type=Path, nargs="+", action="extend", required=True, metavar="F"
@@ -134,7 +135,9 @@ def _add_result_commands(top: Any) -> None:
 
 def _add_method_commands(top: Any) -> None:
     _add(top, "list", commands.list_)
-    verify = _add(top, "verify-method", commands.verify_method, ["router"])
+    verify = _add(
+        top, "verify-method", commands.verify_method, ["router", "backbone", "weights", "device"]
+    )
     verify.add_argument("method", metavar="M", help=FIELDS["method"].help)
     verify.epilog = "The method's own settings are --options.NAME VALUE."
 

@@ -1,5 +1,6 @@
 """Overlap of boxes given as corners, pair by pair."""
 
+import torch
 from torch import Tensor
 
 HIT_OVERLAP = 0.5
@@ -19,3 +20,11 @@ def overlaps(first: Tensor, second: Tensor, epsilon: float = 1e-12) -> tuple[Ten
 def _area(low: Tensor, high: Tensor) -> Tensor:
     width, height = (high - low).clamp(min=0).unbind(-1)
     return width * height
+
+
+def unit_corners(boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> Tensor:
+    """Corners in 0..1 (B, 4), from (x, y, w, h) boxes in images of (w, h) sizes."""
+    corners = torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], dim=1)
+    corners = (corners / sizes.repeat(1, 2)).clamp(0, 1)
+    corners[mirrored, 0::2] = 1 - corners[mirrored, 0::2].flip(1)
+    return corners

@@ -110,6 +110,8 @@ class FastKernels(TorchFunctionMode):
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
         if id(base_parameter(weight)) not in self._fixed:
             return None
+        if bias is not None and id(base_parameter(bias)) not in self._fixed:
+            return None
         packed = self._packed.setdefault((weight.data_ptr(), weight.shape), _PackedWeight(weight))
         result: Tensor = _FrozenLinear.apply(x.to(weight.dtype), packed, bias)
         return result

@@ -1,15 +1,11 @@
 """What can be named on the command line. Listing it imports no model code."""
 
 import ast
-import importlib
-import inspect
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import benchmark
 from benchmark.config.yaml_files import plain_key
-from benchmark.errors import BenchmarkError, unknown_name
+from benchmark.errors import unknown_name
 
 PACKAGE = Path(benchmark.__file__).parent
 METHODS = PACKAGE.parent / "methods"
@@ -52,26 +48,3 @@ def summary(path: Path) -> str:
     else:
         text = source.lstrip("# ")
     return text.partition("\n")[0]
-
-
-def router_class(name: str) -> Any:
-    from benchmark.routing import Router
-
-    module = importlib.import_module(f"benchmark.routing.{name}")
-    return only_subclass(module, Router, name)
-
-
-def only_subclass(module: ModuleType, base: type, name: str) -> type:
-    """Of the subclasses that the module defines, the one that no other of them extends."""
-    defined = {
-        value
-        for _, value in inspect.getmembers(module, inspect.isclass)
-        if issubclass(value, base) and f"{value.__module__}.".startswith(f"{module.__name__}.")
-    }
-    parents = {parent for value in defined for parent in value.__mro__[1:]}
-    found = defined - parents
-    if len(found) != 1:
-        raise BenchmarkError(
-            f"{name} must define one subclass of {base.__name__}, not {len(found)}."
-        )
-    return found.pop()

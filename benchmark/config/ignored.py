@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from benchmark.config import catalog, schema, yaml_files
+from benchmark.config import schema
+from benchmark.config.backbone_defaults import backbone_defaults
 from benchmark.settings import ROUTING, Settings
 
 # A loop over methods gives these to every one, so a flag is let pass where it has no effect.
@@ -11,7 +12,7 @@ TOLERATED = ("epochs", "batch_size", "seed")
 
 _BY_TRACK = {
     "retrieval": ("eval.overlap", "dataset.box_form", "dataset.box_units"),
-    "grounding": ("eval.match", "train.crop", "train.mask_same_image"),
+    "grounding": ("eval.match", "eval.stale_index", "train.crop", "train.mask_same_image"),
 }
 
 
@@ -27,14 +28,19 @@ def ignored_settings(settings: Settings, method: Any) -> dict[str, str]:
                 reasons.setdefault(name, reason)
 
     ignore(_BY_TRACK[settings.track], f"in {settings.track}")
-    backbone = yaml_files.read(catalog.find("backbone", settings.backbone))
-    ignore(backbone.get("ignores", ()), f"on the backbone {settings.backbone}")
+    ignore(backbone_defaults(settings.backbone).ignores, f"on the backbone {settings.backbone}")
 
     ignore(method.ignores, f"on {method.label}")
     options = method.ignored_options(method.Options(**settings.options))
     ignore((f"options.{name}" for name in options), f"on {method.label} with its other options")
     if not method.trains:
         ignore(["train", "epochs", "batch_size"], f"on {method.label}, which trains nothing")
+    if not method.defines("reference_losses"):
+        ignore(["train.reference"], f"on {method.label}, which distils on no reference data")
+    if settings.train.all_tasks:
+        ignore(["train.replay", "train.replay_equal"], "where all tasks are trained at once")
+    if settings.train.replay is None:
+        ignore(["train.replay_equal"], "without --train.replay")
     if settings.track == "retrieval":
         ignore(
             ["route_by"], "in retrieval, where images and captions route apart. It is for grounding"

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import replace
 
-from benchmark.config import catalog, method_source, schema, yaml_files
+from benchmark.config import catalog, classes, schema, yaml_files
+from benchmark.config.backbone_defaults import backbone_defaults
 from benchmark.config.ignored import TOLERATED, ignored_settings
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError, unknown_name
@@ -15,14 +17,26 @@ from benchmark.settings import Settings, TrackName
 
 FIELDS = schema.fields(Settings)
 
-_SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name} | {"options"}
-_PATHS = {"weights", "data", "cache", "out", "trained", "model.tokenizer"}
+_SETTINGS_SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name}
+_SECTIONS = {*_SETTINGS_SECTIONS, "options", "router_options", "backbone_options"}
+_ROUTER_OPTION = "router_options."
+_PATHS = {"weights", "data", "cache", "out", "trained", "model.tokenizer", "train.reference"}
 _TRACKS = get_args(TrackName)
 _CHOICES = ("method", "suite", "backbone", "recipe")  # These decide what the layers are.
 _CONDITIONS = ("per_method", "per_backbone", "per_track", "per_recipe")
 _BASE_RECIPE = "standard"
 # Every config.yaml that a run has written holds these, and hardly a file that a person writes.
-_ALWAYS_SAVED = {*_SECTIONS, *_CHOICES, "track", "weights", "data", "router", "order", "tasks"}
+_ALWAYS_SAVED = {
+    *_SETTINGS_SECTIONS,
+    *_CHOICES,
+    "options",
+    "track",
+    "weights",
+    "data",
+    "router",
+    "order",
+    "tasks",
+}
 
 
 class Layer(NamedTuple):
@@ -58,9 +72,10 @@ def resolve(flags: Mapping[str, Any], *files: Layer, shared: bool = False) -> Se
     without_flags = schema.flatten(layers.settings(layers.values_before_flags))
     ignored = ignored_settings(settings, layers.method)
     for name, reason in ignored.items():
-        if chosen[name] != without_flags[name] and not shared and name not in TOLERATED:
+        if chosen[name] != without_flags.get(name) and not shared and name not in TOLERATED:
             raise BenchmarkError(f"--{name} has no effect {reason}. Leave it out.")
-    return layers.settings(layers.values | {name: usual[name] for name in ignored})
+    effective = {name: value for name, value in layers.values.items() if name not in ignored}
+    return layers.settings(effective | {name: usual[name] for name in ignored if name in usual})
 
 
 def resolve_data(flags: Mapping[str, Any], *files: Layer) -> Settings:
@@ -79,31 +94,39 @@ class _Layers:
         _refuse_relabelling(files, self.chosen)
         self.base = Layer.read(catalog.find("recipe", _BASE_RECIPE))
         self.recipe = Layer.read(catalog.find("recipe", self.chosen["recipe"]))
-        backbone = Layer.read(catalog.find("backbone", self.chosen["backbone"]))
-        content = {key: value for key, value in backbone.content.items() if key != "ignores"}
-        self.backbone = backbone._replace(content=content)
-        self.chosen["track"] = content["track"]
+        self.suite = suite
+        backbone = backbone_defaults(self.chosen["backbone"])
+        self.backbone = [Layer(content, where, Path()) for content, where in backbone.layers]
+        self.backbone_lineage = backbone.lineage
+        self.backbone_options = backbone.options
+        self.chosen["track"] = backbone.track
 
         self.known = dict(FIELDS)
+        if backbone.options:
+            self.known |= schema.fields(backbone.options, "backbone_options.")
         self.method: Any = None
         self.lineage: list[str] = []
         defaults = []
         if with_method:
-            self.method = method_source.method_class(self.chosen["method"])
+            self.method = classes.method_class(self.chosen["method"])
             self.known |= schema.fields(self.method.Options, "options.")
-            self.lineage = method_source.built_in_lineage(self.method)
+            self.lineage = classes.built_in_lineage("method", self.method)
             defaults = [Layer(self.method.defaults, self.chosen["method"], Path())]
 
         self.values: dict[str, Any] = {}
         self.built_in_values: dict[str, Any] = {}
+        self._naming_router: dict[str, Any] = {}  # the values of the last layer that did
         recipe = [] if self.recipe == self.base else [self.recipe]
-        for layer in [self.base, self.backbone, *defaults, suite, *recipe, *users]:
+        for layer in [self.base, *self.backbone, *defaults, suite, *recipe, *users]:
             self.values_before_flags = dict(self.values)  # The flags come last.
             given = self._read(layer)
             if layer.is_saved_config:  # What it lacks came later, and must stay as that run had it.
                 self.values = dict(given)
                 self.built_in_values = dict(given)
+                self._naming_router = given
                 continue
+            if "router" in given:
+                self._forget_router_options(given)
             self.values |= given
             is_users = any(layer is user_layer for user_layer in users)
             is_users_suite = layer is suite and suite_name not in catalog.entries("suite")
@@ -115,13 +138,25 @@ class _Layers:
                 f"but the suite {suite_name} is for {self.values['track']}."
             )
 
+    def _forget_router_options(self, given: dict[str, Any]) -> None:
+        """Options beside one router's name are not for another that a later layer names."""
+        if given["router"] != self._naming_router.get("router"):
+            for name in self._naming_router:
+                if name.startswith(_ROUTER_OPTION):
+                    self.values.pop(name, None)
+                    self.built_in_values.pop(name, None)
+        self._naming_router = given
+
     def _read(self, layer: Layer) -> dict[str, Any]:
         """The layer's typed values that apply to this run, by dotted name."""
         # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
-        lineage = self.lineage if layer is self.backbone else self.lineage[:1]
-        applying = {*self.chosen.items(), *(("method", name) for name in lineage)}
+        is_backbones = any(layer is backbone_layer for backbone_layer in self.backbone)
+        lineage = self.lineage if is_backbones else self.lineage[:1]
+        applying = set(self.chosen.items())
+        applying |= {("method", name) for name in lineage}
+        applying |= {("backbone", name) for name in self.backbone_lineage}
         # Backbones and recipes offer options to whichever method has them.
-        offers_options = self.method is None or layer is self.backbone or layer is self.recipe
+        offers_options = self.method is None or is_backbones or layer is self.recipe
         by_plain_name = {plain_key(name): name for name in self.known}
         given = {}
         for typed, value in _flatten(layer, applying):
@@ -129,6 +164,10 @@ class _Layers:
             if name:
                 value = schema.convert(name, value, self.known[name].kind, layer.where)
                 given[name] = _located(name, value, layer.folder)
+                if name == "router":
+                    given[name] = _locate("router", value, layer, trusted=layer is not self.suite)
+            elif typed.startswith(_ROUTER_OPTION):  # A later layer may still choose the router.
+                given[typed] = value
             elif not (offers_options and typed.startswith("options.")):
                 raise BenchmarkError(
                     f"{layer.where}: {_unknown_setting(plain_key(typed), self.known)}"
@@ -136,38 +175,58 @@ class _Layers:
         return given
 
     def settings(self, values: Mapping[str, Any]) -> Settings:
+        """Options are listed in full, with their defaults."""
         nested = schema.nest({**values, **self.chosen})
+        if self.backbone_options:
+            options = self.backbone_options(**nested.get("backbone_options", {}))
+            nested["backbone_options"] = msgspec.to_builtins(options)
         if self.method:
-            nested["options"] = msgspec.to_builtins(
-                self.method.Options(**nested.get("options", {}))
-            )
-        if "router" in nested:
-            nested["router"] = catalog.find("router", nested["router"]).stem
-        return msgspec.convert(nested, Settings)
+            options = self.method.Options(**nested.get("options", {}))
+            nested["options"] = msgspec.to_builtins(options)
+        settings = msgspec.convert(nested, Settings)
+        if not (self.method and self.method.is_routed()):
+            return settings
+        router_options = _router_options(settings.router, settings.router_options)
+        return replace(settings, router_options=router_options)
+
+
+def _router_options(router: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    options = classes.router_class(router).Options
+    known = schema.fields(options)
+    by_plain_name = {plain_key(name): name for name in known}
+    values = {}
+    for typed, value in given.items():
+        if plain_key(typed) not in by_plain_name:
+            raise unknown_name(f"option of the router {classes.short_name(router)}", typed, known)
+        name = by_plain_name[plain_key(typed)]
+        values[name] = schema.convert(_ROUTER_OPTION + name, value, known[name].kind, router)
+    return dict(msgspec.to_builtins(options(**values)))
+
+
+def _locate(kind: str, name: str, layer: Layer, trusted: bool) -> str:
+    """A suite file travels with data, so it is not trusted to name outside code."""
+    return classes.locate(kind, name, layer.folder) if trusted else catalog.find(kind, name).stem
 
 
 def _choose(suite: Layer, users: Sequence[Layer], with_method: bool) -> dict[str, str]:
     """The names of the method, the recipe and the backbone."""
 
-    def built_in(kind: str, default: str | None = None) -> str:
-        name = last_named([suite, *users], kind)[0] or default
-        if not name:
+    def chosen(kind: str) -> str:
+        name, layer = last_named([suite, *users], kind)
+        if not (name and layer):
             raise BenchmarkError(f"Choose a --{kind}: {', '.join(catalog.entries(kind))}.")
-        return catalog.find(kind, name).stem
+        return _locate(kind, name, layer, trusted=layer is not suite)
 
-    name, folder = last_named(users, "method")
-    if not with_method:
-        method = ""
-    elif name:
-        method = method_source.locate(name, folder)
-    else:  # A suite file travels with data, so it can name only a built-in.
-        method = built_in("method")
-    recipe = built_in("recipe", _BASE_RECIPE)
-    return {"method": method, "recipe": recipe, "backbone": built_in("backbone")}
+    method = chosen("method") if with_method else ""
+    recipe = catalog.find("recipe", last_named([suite, *users], "recipe")[0] or _BASE_RECIPE).stem
+    return {"method": method, "recipe": recipe, "backbone": chosen("backbone")}
 
 
 def _located(name: str, value: Any, folder: Path) -> Any:
     """A path becomes absolute. A tokenizer that is no local path is a name on the hub."""
+    if name == "eval.retention":
+        suites = catalog.entries("suite")
+        return [entry if entry in suites else _located("data", entry, folder) for entry in value]
     if name not in _PATHS or not value:
         return value
     path = (folder / os.path.expanduser(value)).absolute()
@@ -186,20 +245,20 @@ def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> No
                 )
 
 
-def last_named(layers: Sequence[Layer], key: str) -> tuple[str | None, Path]:
-    """A top-level name from the last layer that gives it, and that layer's folder."""
+def last_named(layers: Sequence[Layer], key: str) -> tuple[str | None, Layer | None]:
+    """A top-level name from the last layer that gives it, and that layer."""
     for layer in reversed(layers):
         for name, value in layer.content.items():
             if plain_key(name) == key:
-                return schema.convert(key, value, str, layer.where), layer.folder
-    return None, Path()
+                return schema.convert(key, value, str, layer.where), layer
+    return None, None
 
 
 def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
     """The suite's name, which is a path unless it is built in, and its settings."""
-    name, folder = last_named(users, "suite")
-    if name and name.lower().endswith((".yaml", ".yml")):
-        path = (folder / os.path.expanduser(name)).absolute()
+    name, layer = last_named(users, "suite")
+    if name and layer and name.lower().endswith((".yaml", ".yml")):
+        path = (layer.folder / os.path.expanduser(name)).absolute()
         return str(path), Layer.read(path)
     path = catalog.find("suite", name or "demo")
     return path.stem, Layer.read(path)
@@ -231,9 +290,9 @@ def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str
 def _condition(kind: str, name: str, layer: Layer) -> str:
     """The usual spelling of a name under `per_KIND`. An unknown one is refused."""
     try:
-        if kind == "method":
-            return method_source.locate(name, layer.folder)
-        if kind in ("backbone", "recipe"):
+        if kind in classes.KINDS:
+            return classes.locate(kind, name, layer.folder)
+        if kind == "recipe":
             return catalog.find(kind, name).stem
         if plain_key(name) not in _TRACKS:
             raise unknown_name(kind, name, _TRACKS)
@@ -253,7 +312,8 @@ def _unknown_setting(name: str, known: Mapping[str, Any]) -> BenchmarkError:
     elsewhere = [other for other in known if other.rpartition(".")[2] == leaf]
     if elsewhere:
         return BenchmarkError(f"Unknown setting {name!r}. Did you mean {elsewhere[0]!r}?")
-    if name.startswith("options."):
-        options = [other.removeprefix("options.") for other in known if other not in FIELDS]
-        return unknown_name("option of this method", leaf, options)
+    for prefix, owner in {"options.": "method", "backbone_options.": "backbone"}.items():
+        if name.startswith(prefix):
+            options = [other.removeprefix(prefix) for other in known if other.startswith(prefix)]
+            return unknown_name(f"option of this {owner}", leaf, options)
     return unknown_name("setting", name, [*known, *_SECTIONS])

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_type_hints
-
-import msgspec
 
 from benchmark.backbones.base import Backbone
-from benchmark.config import catalog
+from benchmark.config.classes import router_class
+from benchmark.config.options import typed_options
 from benchmark.engine.learner import Learner
 from benchmark.engine.relations import related_tasks
 from benchmark.errors import BenchmarkError
@@ -22,8 +20,13 @@ def weights_digest(files: Sequence[Path], cache: Cache) -> str:
 
 
 def build_method(
-    method_type: type[Method], settings: Settings, backbone: Backbone, tasks: Sequence[str]
+    method_type: type[Method],
+    settings: Settings,
+    backbone: Backbone,
+    all_tasks: Sequence[str],
+    task_count: int,
 ) -> Method:
+    """`all_tasks` are those of the data, of which the run has `task_count`."""
     if settings.train.all_tasks and method_type.is_routed():
         raise BenchmarkError(
             f"--train.all_tasks needs one expert; {method_type.label} has one per task."
@@ -34,25 +37,31 @@ def build_method(
         layers=backbone.layers,
         slots=settings.prompts.slots,
         depth=settings.prompts.depth,
-        related=related_tasks(tasks, settings.dataset.related, backbone),
+        related=related_tasks(all_tasks, settings.dataset.related, backbone),
         feature_widths={m: backbone.feature_widths[m] for m in track.directions},
         projections={name: (w.shape[1], w.shape[0]) for name, w in backbone.projections.items()},
         layer_of=backbone.layer_of,
         has_boxes=track.has_boxes,
+        sites=backbone.sites,
+        task_count=task_count,
+        # Copying an expert that holds the setup would copy a bound method's backbone too.
+        pretrained_weights=lambda: backbone.pretrained_weights(),
     )
-    # One by one, since msgspec leaves a cache on a class, which would change a notebook's digest.
-    types = get_type_hints(method_type.Options)
-    options = {name: msgspec.convert(v, types[name]) for name, v in settings.options.items()}
-    return method_type(method_type.Options(**options), setup)
+    return method_type(typed_options(method_type, settings.options), setup)
 
 
 def build_learner(
-    method_type: type[Method], settings: Settings, backbone: Backbone, tasks: Sequence[str]
+    method_type: type[Method],
+    settings: Settings,
+    backbone: Backbone,
+    all_tasks: Sequence[str],
+    task_count: int,
 ) -> Learner:
-    method = build_method(method_type, settings, backbone, tasks)
+    method = build_method(method_type, settings, backbone, all_tasks, task_count)
     routers = {}
     if method.is_routed():
-        router_type = catalog.router_class(settings.router)
+        router_type = router_class(settings.router)
+        options = typed_options(router_type, settings.router_options)
         for modality in TRACKS[settings.track].directions:
-            routers[modality] = router_type(modality, settings.seed)
+            routers[modality] = router_type(modality, settings.seed, options)
     return Learner(method, routers, settings.seed, backbone.runtime.device)

@@ -1,143 +1,112 @@
-"""Evaluate one test split after each stage. Only this module knows a query's true task."""
-
-from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
-from typing import Any
+"""Evaluate one test split after each stage. Only this module uses a query's true task."""
 
 import torch
 from torch import Tensor
 
-from benchmark.data.examples import Example
-from benchmark.engine.features import Features
-from benchmark.engine.memo import Memo, expert_keys
+from benchmark.engine.query_set import Learned, QuerySet
+from benchmark.engine.serving import main_routes
 from benchmark.engine.timing import Timing
-from benchmark.method import Expert
-from benchmark.routing import Router
 from benchmark.settings import Modality
-from benchmark.tracks.base import Track
-
-KeyedExperts = Sequence[tuple[str, Expert | None]]  # for each task, with its key in the memo
+from benchmark.utils import progress
 
 _KEPT_FOR_TRUE_TASK = ("rank", "iou", "giou")
 
 
-def _first_occurrences(keys: Sequence[Hashable]) -> Tensor:
-    """For the keys a, b, a, c, the rows 0, 1, 0, 3."""
-    first_row: dict[Hashable, int] = {}
-    return torch.tensor([first_row.setdefault(key, row) for row, key in enumerate(keys)])
-
-
 class Evaluator:
-    """Queries are listed task by task, so each stage evaluates a longer prefix of one list."""
+    def __init__(self, test_set: QuerySet, task_count: int) -> None:
+        self.test_set = test_set
+        self.track = test_set.track
+        self.last_stage = task_count - 1
+        self.stale_index = torch.empty(0)
+        """Each image's embedding as it was in its own task's stage, for `eval.stale_index`."""
 
-    def __init__(
-        self, track: Track, split: str, tasks: Sequence[Sequence[Example]], features: Features
-    ) -> None:
-        self.track = track
-        self.split = split
-        self.features = features
-        self.queries: dict[Modality, list[Example]] = {}
-        self.true_task: dict[Modality, Tensor] = {}  # for each query, its task's stage
-        self._first_equal: dict[Modality, Tensor] = {}  # for each, the first with the same input
-        self._features: dict[tuple[Modality, Modality], Tensor] = {}  # by modality and tower
-        for modality in track.directions:
-            by_task = [track.queries(examples, modality) for examples in tasks]
-            queries = [query for group in by_task for query in group]
-            task_sizes = torch.tensor([len(group) for group in by_task])
-            input_keys = [track.input_of(query, modality)[0] for query in queries]
-            self.queries[modality] = queries
-            self.true_task[modality] = torch.repeat_interleave(task_sizes)
-            self._first_equal[modality] = _first_occurrences(input_keys)
+    def evaluate(self, learned: Learned, timing: Timing) -> dict[str, Tensor]:
+        """Outcomes by `direction/name`."""
+        outcomes = self._learned_tasks(learned, timing)
+        if self.track.settings.eval.transfer:
+            outcomes |= self._future_tasks(learned, timing)
+        return outcomes
 
-    def evaluate(
-        self,
-        experts: Sequence[Expert | None],
-        routers: Mapping[Modality, Router],
-        memo: Memo,
-        timing: Timing,
-    ) -> dict[str, Tensor]:
-        """Outcomes by `direction/name`, given the expert of each task so far."""
-        stage = len(experts) - 1
-        true_tasks = {m: tasks[tasks <= stage] for m, tasks in self.true_task.items()}
-        if not len(true_tasks["image"]):
+    def _rows(self, first_task: int, last_task: int) -> dict[Modality, range]:
+        """Where these tasks' queries are listed."""
+        return {
+            modality: range(int((tasks < first_task).sum()), int((tasks <= last_task).sum()))
+            for modality, tasks in self.test_set.true_task.items()
+        }
+
+    def _learned_tasks(self, learned: Learned, timing: Timing) -> dict[str, Tensor]:
+        test_set = self.test_set
+        rows = self._rows(0, learned.stage)
+        if not rows["image"]:
             return {}
-        new_queries = int((true_tasks["image"] == stage).sum())
+        new_rows = self._rows(learned.stage, learned.stage)["image"]
+        true_tasks = {m: test_set.true_task[m][: len(own)] for m, own in rows.items()}
 
-        if routers:
-            with timing.measure("route", new_queries):
-                routes = {m: self._route(m, routers[m], true_tasks[m]) for m in true_tasks}
-        else:  # The latest expert serves every query, whatever its task.
-            routes = true_tasks
-            experts = [experts[-1]] * len(experts)
+        def outputs_for(routes: dict[Modality, Tensor]) -> dict[Modality, Tensor]:
+            return {m: test_set.outputs(m, own, routes[m], learned) for m, own in rows.items()}
 
-        with timing.measure("evaluate", new_queries):
-            keys = expert_keys(experts)
-            memo.keep_only(set(keys))
-            keyed_experts = list(zip(keys, experts, strict=True))
-            as_routed = self._rank_queries(routes, keyed_experts, memo)
+        routes = dict(true_tasks)
+        if learned.routers:
+            with timing.measure("route", len(new_rows)):
+                for modality, router in learned.routers.items():
+                    if not router.given_true_task:
+                        routes[modality] = test_set.routes(modality, rows[modality], learned)
+        with timing.measure("evaluate", len(new_rows)):
+            outputs = outputs_for(routes)
+            as_routed = self.track.rank_queries(test_set.queries, outputs)
+            if self.track.settings.eval.stale_index and not self.track.has_boxes:
+                as_routed["text"] |= self._search_stale_index(outputs, new_rows, learned.stage)
 
         # What routing costs is the difference from serving each query with its true task's expert.
         on_true_task = as_routed
-        if any(not routes[m].equal(true_tasks[m]) for m in true_tasks):
-            with timing.measure("true_task", new_queries):
-                on_true_task = self._rank_queries(true_tasks, keyed_experts, memo)
+        if any(not routes[m].equal(true_tasks[m]) for m in rows):
+            with timing.measure("true_task", len(new_rows)):
+                on_true_task = self.track.rank_queries(test_set.queries, outputs_for(true_tasks))
 
         outcomes: dict[str, Tensor] = {}
         for modality, direction in self.track.directions.items():
             kept = dict(as_routed[modality])
-            if routers:
-                kept["route"] = routes[modality].int()
+            if learned.routers:
+                kept["route"] = main_routes(routes[modality]).int()
             for name in sorted(on_true_task[modality].keys() & _KEPT_FOR_TRUE_TASK):
                 kept[f"true_task_{name}"] = on_true_task[modality][name]
             outcomes |= {f"{direction}/{name}": values.cpu() for name, values in kept.items()}
         return outcomes
 
-    def _route(self, modality: Modality, router: Router, true_tasks: Tensor) -> Tensor:
-        if router.given_true_task:
-            return true_tasks
-        features = partial(self._unprompted, modality, len(true_tasks))
-        return router.route(self.track.router_input(modality, features))
+    def _search_stale_index(
+        self, outputs: dict[Modality, Tensor], new_rows: range, stage: int
+    ) -> dict[str, Tensor]:
+        """Add the stage's own images to the index. The last stage searches it with all texts."""
+        if len(self.stale_index) < new_rows.start:
+            if stage == self.last_stage:
+                progress.note("The stale index was lost with resume/, so that measure is empty.")
+            return {}
+        earlier = self.stale_index[: new_rows.start]
+        self.stale_index = torch.cat([earlier, outputs["image"][new_rows.start :]])
+        if stage < self.last_stage:
+            return {}
+        stale: dict[Modality, Tensor] = {"image": self.stale_index, "text": outputs["text"]}
+        return {"stale_rank": self.track.rank_queries(self.test_set.queries, stale)["text"]["rank"]}
 
-    def _unprompted(self, modality: Modality, count: int, tower: Modality) -> Tensor:
-        """One tower's features of the first queries of a modality."""
-        known = self._features.get((modality, tower), torch.empty(0))
-        new = self.queries[modality][len(known) : count]
-        if new:
-            known = torch.cat([known, self.features.for_examples(self.split, tower, new)])
-            self._features[modality, tower] = known
-        return known[:count]
+    def _future_tasks(self, learned: Learned, timing: Timing) -> dict[str, Tensor]:
+        """Each is ranked within its own items."""
+        by_task = []
+        for task in range(learned.stage + 1, self.last_stage + 1):
+            rows = self._rows(task, task)
+            if rows["image"]:
+                with timing.measure("transfer", len(rows["image"])):
+                    by_task.append(self.test_set.ranks_among_themselves(rows, learned))
+        if not by_task:
+            return {}
+        return {
+            f"{direction}/transfer_rank": torch.cat([ranks[modality] for ranks in by_task])
+            for modality, direction in self.track.directions.items()
+        }
 
-    def _rank_queries(
-        self, routes: dict[Modality, Tensor], experts: KeyedExperts, memo: Memo
-    ) -> dict[Modality, dict[str, Tensor]]:
-        outputs = {m: self._outputs(m, routes[m], experts, memo) for m in routes}
-        return self.track.rank_queries(self.queries, outputs)
 
-    def _outputs(
-        self, modality: Modality, routes: Tensor, experts: KeyedExperts, memo: Memo
-    ) -> Tensor:
-        """Each query's embedding or boxes, from the expert that its route names."""
-        outputs = None
-        for route in routes.unique().tolist():
-            rows = (routes == route).nonzero()[:, 0]
-            key, expert = experts[route]
-            if expert is None and self.track.outputs_are_features:
-                values = self._unprompted(modality, len(routes), modality)[rows]
-            else:
-                items = self._first_equal[modality][rows]
-                compute = partial(self.compute, modality, expert)
-                values = memo.values(key, f"{self.split}/{modality}", items, compute)
-            if outputs is None:
-                outputs = values.new_empty(len(routes), *values.shape[1:])
-            outputs[rows] = values
-        assert outputs is not None
-        return outputs
-
-    def compute(self, modality: Modality, expert: Expert | None, rows: list[int]) -> Tensor:
-        """These queries' outputs, afresh."""
-        queries = self.queries[modality]
-        features = None
-        if expert and expert.reads_features:
-            features = self._unprompted(modality, max(rows) + 1, modality)[rows]
-        inputs: list[Any] = [self.track.input_of(queries[row], modality)[1] for row in rows]
-        return self.track.outputs(modality, inputs, expert, features)
+def retention(test_set: QuerySet, learned: Learned, timing: Timing) -> dict[str, Tensor]:
+    """Outcomes on a set that is never trained on."""
+    rows = {modality: range(len(queries)) for modality, queries in test_set.queries.items()}
+    with timing.measure("retention", len(rows["image"])):
+        ranks = test_set.ranks_among_themselves(rows, learned)
+    return {f"{name}/retention_rank": ranks[m] for m, name in test_set.track.directions.items()}

@@ -13,7 +13,9 @@ from torch import Tensor
 from benchmark.backbones.base import Backbone
 from benchmark.backbones.encoding import encode_all, images_per_pass
 from benchmark.config.catalog import MODEL_LIBRARIES, PACKAGE
+from benchmark.config.classes import is_built_in
 from benchmark.config.source_files import source_files
+from benchmark.config.user_code import class_digest
 from benchmark.data import loading
 from benchmark.data.examples import Example, Splits, tower_input
 from benchmark.settings import Modality
@@ -27,9 +29,15 @@ Place = tuple[int, int]  # an item's shard, and its row there
 
 def feature_sources(backbone: Backbone) -> set[Path]:
     """The files that compute features. Imports are followed, so none is lost when it is moved."""
-    starts = [__file__, loading.__file__, inspect.getfile(type(backbone))]
+    ours = [c for c in type(backbone).__mro__ if c.__module__.startswith(f"{PACKAGE.name}.")]
+    starts = [__file__, loading.__file__, *map(inspect.getfile, ours)]
     roots = {PACKAGE.name: PACKAGE.parent}
     return {path for start in starts for path in source_files(Path(start), roots)}
+
+
+def _outside_code(backbone: Backbone) -> str | None:
+    is_ours = is_built_in("backbone", backbone.settings.backbone)
+    return None if is_ours else class_digest(type(backbone))
 
 
 class Features:
@@ -47,6 +55,8 @@ class Features:
         self.cache_key = digest(
             weights,
             backbone.settings.backbone,
+            backbone.settings.backbone_options,
+            _outside_code(backbone),
             backbone.settings.model,
             backbone.runtime.precision,
             backbone.runtime.describe(),

@@ -6,17 +6,17 @@ from pathlib import Path
 import msgspec
 import torch
 
-from benchmark.backbones.loading import backbone_class
 from benchmark.compute.runtime import Runtime
-from benchmark.config.method_source import method_class, method_digest
+from benchmark.config.classes import backbone_class, method_class
+from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN
-from benchmark.data.loading import load_dataset
 from benchmark.engine.building import build_learner, weights_digest
 from benchmark.engine.features import Features
 from benchmark.engine.provenance import new_provenance
+from benchmark.engine.run_data import RunData
 from benchmark.engine.runner import Runner
 from benchmark.engine.timing import Timing
-from benchmark.errors import BenchmarkError
+from benchmark.errors import BenchmarkError, MissingSiteError
 from benchmark.method import Expert
 from benchmark.runs import reuse
 from benchmark.runs.folder import RunFolder
@@ -25,6 +25,7 @@ from benchmark.runs.identity import (
     code_digest,
     folder_name,
     identify,
+    source_digests,
 )
 from benchmark.runs.results import Provenance, Results
 from benchmark.settings import RUNS, Settings
@@ -50,15 +51,13 @@ class Launch:
         self.cache = Cache(settings.cache)
         method = method_class(settings.method)
         self.method_class = method
-        self.dataset = load_dataset(self.settings, self.cache, for_training=method.trains)
-        self.dataset.require_sound(for_training=method.trains)
+        self.data = RunData(self.settings, self.cache, for_training=method.trains)
+        self.dataset = self.data.tasks
         self.untrainable_tasks = self._untrainable_tasks()
         self.files = backbone_class(settings.backbone).locate(self.settings)
 
-        digests = {f"{split} data": value for split, value in self.dataset.digests().items()}
         self.weights_digest = weights_digest(self.files, self.cache)
-        digests["weights"] = self.weights_digest
-        digests["method source"] = method_digest(method)
+        digests = self.data.digests() | {"weights": self.weights_digest} | source_digests(settings)
         identity = identify(self.settings, digests) | {"task order": self.dataset.tasks}
         if settings.trained:
             option_defaults = msgspec.to_builtins(method.Options())
@@ -93,14 +92,16 @@ class Launch:
         settings = self.settings
         with progress.bar("Loading the backbone", None):
             backbone = backbone_class(settings.backbone)(settings, self.files, self.runtime)
-        return Runner(
-            build_learner(self.method_class, settings, backbone, self.dataset.all_tasks),
-            TRACKS[settings.track](backbone),
-            self.dataset,
-            Features(backbone, self.dataset.splits, self.weights_digest, self.cache),
-            self.folder,
-            self.timing,
+        dataset = self.dataset
+        learner = build_learner(
+            self.method_class, settings, backbone, dataset.all_tasks, len(dataset.tasks)
         )
+
+        def features_of(dataset: Dataset) -> Features:
+            return Features(backbone, dataset.splits, self.weights_digest, self.cache)
+
+        track = TRACKS[settings.track](backbone)
+        return Runner(learner, track, self.data, features_of, self.folder, self.timing)
 
     def pass_over_old_results(self) -> None:
         """What other code finished must not pass for this code's answer."""
@@ -125,9 +126,7 @@ class Launch:
             folder.restore_tables()
             return Results(folder.path)
         trained = self._trained_run(stored)
-        provenance = new_provenance(
-            self.runner, self._sample_expert(), self.untrainable_tasks, self.files[0]
-        )
+        provenance = new_provenance(self.runner, self._sample_expert(), self.untrainable_tasks)
         if trained:
             provenance.weights_from = str(trained.folder.absolute())
             provenance.environments = trained.provenance.environments + provenance.environments
@@ -163,9 +162,15 @@ class Launch:
         """One that is thrown away, to refuse what cannot work before anything is written."""
         method = self.runner.method
         routers = self.runner.routers
-        sample = self.runner.learner.afresh().begin(self.dataset.tasks[0])
+        backbone = self.runner.track.backbone
+        try:
+            sample = self.runner.learner.afresh().begin(self.dataset.tasks[0])
+        except MissingSiteError as error:
+            raise BenchmarkError(
+                f"{method.label} cannot run on {backbone.label}: {error}."
+            ) from error
         if sample:
-            self.runner.track.backbone.check_fits(sample)
+            backbone.check_fits(sample)
             if method.trains and not any(p.requires_grad for p in sample.parameters()):
                 raise BenchmarkError("An expert needs parameters that require a gradient.")
         for modality, router in routers.items():

@@ -27,7 +27,7 @@ class Learner:
     def afresh(self) -> "Learner":
         """The same method and routers, before their first task."""
         method = type(self.method)(self.method.options, self.method.setup)
-        routers = {m: type(router)(m, router.seed) for m, router in self.routers.items()}
+        routers = {m: type(r)(m, r.seed, r.options) for m, r in self.routers.items()}
         return Learner(method, routers, self.seed, self.device)
 
     def begin(self, task: str) -> Expert | None:
@@ -57,6 +57,7 @@ class Learner:
 
     def freeze(self, expert: Expert | None) -> None:
         """After its task's training."""
+        self.method.during_task.clear()
         if expert:
             trained = [parameter for parameter in expert.parameters() if parameter.requires_grad]
             self._reusable = list(dict.fromkeys([*self._reusable, *trained]))
@@ -94,6 +95,26 @@ class Learner:
         """Go through a run's finished tasks."""
         for stage, task in enumerate(tasks):
             expert = self.begin(task)
-            if self.method.trains:
+            is_superseded = stage < len(tasks) - 1 and self.keeps_last_task_only(expert)
+            if self.method.trains and not is_superseded:
                 self.load(folder, stage, expert, with_keys=True)
             self.freeze(expert)
+
+    def keeps_last_task_only(self, expert: Expert | None) -> bool:
+        """A copy of the backbone for every task and epoch would fill the disk.
+
+        So if one expert trains the backbone through all tasks, only the last finished task is
+        stored, and an interrupted task starts again.
+        """
+        is_only_expert = all(other is expert for other in self.method.experts.values())
+        return bool(expert and expert.backbone_weights() and is_only_expert and not self.routers)
+
+    def kept_bytes(self) -> int:
+        """Of the tensors that serve queries or later tasks. A shared one counts once."""
+        experts = list(self.method.experts.values())
+        tensors = list(self.memory.values())
+        for expert in experts if self.routers else experts[-1:]:
+            tensors += expert.state_dict(keep_vars=True).values() if expert else []
+        for router in self.routers.values():
+            tensors += [*router.keys, *router.sums.values()]
+        return sum(tensor.nbytes for tensor in set(tensors))

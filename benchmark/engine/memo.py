@@ -1,35 +1,31 @@
 """Embeddings and boxes, remembered for each (item, expert)."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from benchmark.engine.unsaved_state import unsaved_digest
+from benchmark.engine.unsaved_state import tensor_bytes, unsaved_digest
 from benchmark.method import Expert
 from benchmark.utils.storage import digest
 
 
-def cpu_copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """On the CPU. safetensors refuses tensors that share memory, as tied weights do."""
-    return {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-
-
-def expert_digest(expert: Expert | None) -> str:
+def expert_digest(expert: Expert) -> str:
     """Of its weights, and of its plain attributes, which may change its outputs too."""
-    if expert is None:
-        return "frozen"
-    weights = safetensors.torch.save(cpu_copies(expert.state_dict()))
-    return digest(hashlib.sha256(weights).hexdigest(), unsaved_digest(expert))
+    # Tensor by tensor, since an expert can be as large as the backbone.
+    weights = {
+        name: (tuple(tensor.shape), hashlib.sha256(tensor_bytes(tensor)).digest())
+        for name, tensor in expert.state_dict().items()
+    }
+    return digest(weights, unsaved_digest(expert))
 
 
 def expert_keys(experts: Sequence[Expert | None]) -> list[str]:
     """What each one's outputs are remembered under. Only the very same expert shares a key."""
-    keys: dict[int, str] = {}
+    keys = {id(None): "frozen"}
     for position, expert in enumerate(experts):
-        if id(expert) not in keys:
+        if expert and id(expert) not in keys:
             keys[id(expert)] = f"{position}-{expert_digest(expert)}"
     return [keys[id(expert)] for expert in experts]
 

@@ -11,10 +11,9 @@ from PIL import ImageDraw
 from torch import Tensor
 
 from benchmark.backbones.encoding import encode_all
-from benchmark.backbones.loading import backbone_class
 from benchmark.compute.runtime import Runtime
-from benchmark.config import catalog
-from benchmark.config.method_source import method_class, method_digest
+from benchmark.config import classes
+from benchmark.config.classes import backbone_class, method_class
 from benchmark.config.resolve import Layer, resolve
 from benchmark.config.yaml_files import plain_key
 from benchmark.data.checks import text_fault
@@ -22,36 +21,51 @@ from benchmark.data.examples import Text
 from benchmark.data.photos import Photo, check_photos
 from benchmark.data.selection import clean_caption
 from benchmark.engine.building import build_learner, weights_digest
-from benchmark.errors import BenchmarkError
+from benchmark.engine.serving import checked_routes, main_routes, serve
+from benchmark.errors import BenchmarkError, first_few
+from benchmark.routing import NO_TASK
+from benchmark.runs.identity import source_digests
 from benchmark.runs.results import BOX_COLOURS, CONFIG, Results
 from benchmark.settings import Modality, Settings
 from benchmark.tracks import TRACKS
 from benchmark.utils import progress
 from benchmark.utils.storage import Cache, digest, write_atomically
 
-FLAGS = ("method", "weights", "model.tokenizer", "device", "precision", "cache")
+# Any other key of a config.yaml could be a condition or a spelling that names code.
+SETTINGS = Settings.__struct_fields__
+FLAGS = (*classes.KINDS, "weights", "model.tokenizer", "device", "precision", "cache")
 
 
-def _with_method(flags: dict[str, Any], results: Results) -> dict[str, Any]:
+def _trusted_names(flags: dict[str, Any], results: Results) -> dict[str, str]:
     """A run is data, so it never chooses what outside code is loaded."""
-    fixed = [name for name in flags if plain_key(name) not in FLAGS]
-    if fixed:
-        raise BenchmarkError(f"The run fixes --{fixed[0]}. `predict` takes {', '.join(FLAGS)}.")
-    name = results.provenance.identity["method"]
-    if name in catalog.entries("method"):
-        return flags | {"method": name}
-    if "method" not in flags:
-        raise BenchmarkError(f"This run's method, {name}, is not built in. Give it with --method.")
-    return flags
+    names = {}
+    for kind in classes.KINDS:
+        name = results.provenance.identity[kind]
+        if classes.is_built_in(kind, name):
+            names[kind] = name
+        elif kind in flags:
+            names[kind] = classes.locate(kind, str(flags[kind]), Path())
+        else:
+            raise BenchmarkError(
+                f"This run's {kind}, {name}, is not built in. Give it with --{kind}."
+            )
+    return names
 
 
 def _stored_settings(results: Results, flags: dict[str, Any]) -> Settings:
-    flags = _with_method(flags, results)
+    fixed = [name for name in flags if plain_key(name) not in FLAGS]
+    router = results.provenance.identity["router"]
+    if classes.is_built_in("router", router) and flags.get("router", router) != router:
+        fixed.append("router")
+    if fixed:
+        raise BenchmarkError(f"The run fixes --{fixed[0]}. `predict` takes {', '.join(FLAGS)}.")
+    names = _trusted_names(flags, results)
     config = Layer.read(results.folder / CONFIG)
     # The run's own suite file may be gone, and its config overrides any other suite's settings.
-    replaced = {"suite": "demo", "precision": "auto", "method": flags["method"]}
-    config = config._replace(content={**config.content, **replaced})
-    return resolve({"dataset.related": []} | flags, config, shared=True)
+    replaced = {"suite": "demo", "precision": "auto"} | names
+    content = {name: value for name, value in config.content.items() if name in SETTINGS}
+    config = config._replace(content=content | replaced)
+    return resolve({"dataset.related": []} | flags | names, config, shared=True)
 
 
 class Predictor:
@@ -72,15 +86,20 @@ class Predictor:
         backbone_type = backbone_class(settings.backbone)
         files = backbone_type.locate(settings)
         if weights_digest(files, self.cache) != identity["digest.weights"]:
-            raise BenchmarkError(f"{files[0]} is not the backbone that {folder} was trained on.")
+            raise BenchmarkError(
+                f"{first_few(files[:1])} is not the backbone that {folder} was trained on."
+            )
         runtime = Runtime(settings.device, settings.precision)
         self.backbone = backbone_type(settings, files, runtime)
         self.track = TRACKS[settings.track](self.backbone)
 
+        for name, now in source_digests(settings).items():
+            if now != identity.get(f"digest.{name}"):
+                kind = name.removesuffix(" source")
+                progress.note(f"The {kind}'s code has changed since it wrote {folder}.")
         method_type = method_class(settings.method)
-        if method_digest(method_type) != identity["digest.method source"]:
-            progress.note(f"The method's code has changed since it wrote {folder}.")
-        learner = build_learner(method_type, settings, self.backbone, self.tasks)
+        planned = len(results.provenance.tasks)
+        learner = build_learner(method_type, settings, self.backbone, self.tasks, planned)
         learner.restore(folder, self.tasks)
         self.method = learner.method
         self.routers = learner.routers
@@ -117,19 +136,18 @@ class Predictor:
         routes = torch.full((len(inputs),), len(self.tasks) - 1)
         router = self.routers.get(modality)
         if router:
-            routes = router.route(self.track.router_input(modality, features))
-        answers: dict[int, tuple[str | None, Tensor]] = {}
-        for route in routes.unique().tolist():
-            task = self.tasks[route]
-            rows = (routes == route).nonzero()[:, 0].tolist()
-            expert = self.method.expert(task)
+            routes = checked_routes(router, self.track.router_input(modality, features))
+
+        def outputs_of(route: int, rows: Tensor) -> Tensor:
+            expert = None if route == NO_TASK else self.method.expert(self.tasks[route])
             unprompted = features(modality)[rows] if expert and expert.reads_features else None
-            outputs = self.track.outputs(
-                modality, [inputs[row] for row in rows], expert, unprompted
-            )
-            for row, output in zip(rows, outputs, strict=True):
-                answers[row] = task if router else None, output
-        return [answers[row] for row in range(len(inputs))]
+            return self.track.outputs(modality, [inputs[row] for row in rows], expert, unprompted)
+
+        tasks = [
+            self.tasks[route] if router and route != NO_TASK else None
+            for route in main_routes(routes).tolist()
+        ]
+        return list(zip(tasks, serve(self.track, routes, outputs_of), strict=True))
 
     def _rank(self, photos: list[Photo], text: Text) -> dict[str, Any]:
         text_task, query = self._answer("text", {"text": [text]}, [text])[0]

@@ -14,7 +14,13 @@ from benchmark.runs.identity import (
     environment,
     identifying_settings,
 )
-from benchmark.runs.results import ONE_PHOTO, Provenance
+from benchmark.runs.results import (
+    KEEPS_EXAMPLES,
+    ONE_PHOTO,
+    TRAINS_BACKBONE,
+    USES_OTHER_DATA,
+    Provenance,
+)
 from benchmark.settings import Settings
 from benchmark.utils import progress
 
@@ -22,7 +28,7 @@ _PLAIN_SUITES = {"retrieval": "coco", "grounding": "refcoco"}  # They set nothin
 
 
 def new_provenance(
-    runner: Runner, sample: Expert | None, untrainable_tasks: list[str], weights_file: Path
+    runner: Runner, sample: Expert | None, untrainable_tasks: list[str]
 ) -> Provenance:
     """Before the first task. `sample` is an expert like those that the run will train."""
     settings = runner.settings
@@ -41,6 +47,7 @@ def new_provenance(
     return Provenance(
         label=f"{label}, {privilege}" if privilege else label,
         privilege=privilege,
+        marks=_marks(settings, sample),
         suite=Path(settings.suite).stem,
         recipe=settings.recipe,
         backbone=backbone.label,
@@ -53,7 +60,7 @@ def new_provenance(
         from_suite_file=from_suite_file(settings),
         ignored=list(ignored_settings(settings, type(runner.method))),
         untrainable_tasks=untrainable_tasks,
-        weights_revision=hub_revision(weights_file),
+        weights_revision=hub_revision(backbone.files[0]) if backbone.files else None,
         environments=[environment(backbone.runtime.describe())],
     )
 
@@ -80,10 +87,21 @@ def _privilege(runner: Runner) -> str | None:
     return None
 
 
+def _marks(settings: Settings, sample: Expert | None) -> list[str]:
+    """What the run has at its disposal that the paper's methods do without."""
+    applies = {
+        TRAINS_BACKBONE: sample and sample.backbone_weights(),
+        KEEPS_EXAMPLES: settings.train.replay and not settings.train.all_tasks,
+        USES_OTHER_DATA: settings.train.reference,
+    }
+    return [mark for mark, is_true in applies.items() if is_true]
+
+
 def customised(settings: Settings) -> list[str]:
     """The settings that are not what the method, backbone, suite and recipe would give."""
     usual = _usual(settings, settings.suite)
-    return [name for name, value in identifying_settings(settings).items() if value != usual[name]]
+    chosen = identifying_settings(settings)
+    return [name for name, value in chosen.items() if value != usual.get(name)]
 
 
 def from_suite_file(settings: Settings) -> list[str]:
@@ -92,7 +110,7 @@ def from_suite_file(settings: Settings) -> list[str]:
         return []
     with_file = _usual(settings, settings.suite)
     without = _usual(settings, _PLAIN_SUITES[settings.track])
-    changed = [name for name, value in with_file.items() if value != without[name]]
+    changed = [name for name, value in with_file.items() if value != without.get(name)]
     return [name for name in changed if not name.startswith("dataset.")]
 
 

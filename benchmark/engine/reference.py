@@ -17,7 +17,7 @@ from benchmark.utils.storage import digest
 FROZEN_METHOD = yaml_files.read(catalog.PAPER)["roles"]["frozen"]
 
 _SAME_AS_THE_RUNS = (
-    *("suite", "weights", "data", "order", "tasks", "dataset", "eval"),
+    *("suite", "weights", "data", "order", "tasks", "dataset", "eval", "backbone_options"),
     *("device", "precision", "workers", "cache"),
 )
 

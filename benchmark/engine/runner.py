@@ -2,29 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
-from torch import Tensor
-
 from benchmark.data.dataset import Dataset
-from benchmark.data.examples import TRAIN, Example, tower_input
-from benchmark.engine.evaluation import Evaluator
+from benchmark.data.examples import TRAIN
+from benchmark.engine.batches import epoch_groups
 from benchmark.engine.features import Features
 from benchmark.engine.learner import Learner
-from benchmark.engine.memo import Memo
 from benchmark.engine.resume import ResumeState
+from benchmark.engine.run_data import RunData
+from benchmark.engine.task_training import TaskTraining
+from benchmark.engine.task_weights import drop_tasks_before
+from benchmark.engine.testing import Testing
 from benchmark.engine.timing import Timing
-from benchmark.engine.training import Trainer, epoch_groups
 from benchmark.engine.unsaved_state import unsaved_digest
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.runs.folder import RunFolder
 from benchmark.runs.queries import query_files
-from benchmark.runs.recall import RecallTables
 from benchmark.runs.results import (
     Loss,
-    Outcomes,
     Provenance,
     Results,
     encode_outcomes,
@@ -48,33 +45,23 @@ class Runner:
         self,
         learner: Learner,
         track: Track,
-        dataset: Dataset,
-        features: Features,
+        data: RunData,
+        features_of: Callable[[Dataset], Features],
         folder: RunFolder,
         timing: Timing,
     ) -> None:
         self.learner = learner
         self.track = track
-        self.dataset = dataset
-        self.features = features
+        self.dataset = data.tasks
         self.folder = folder
         self.timing = timing
         self.resume_state = ResumeState(folder.path)
         self.settings = track.settings
-        self.evaluators = [
-            Evaluator(
-                track, split, [dataset.splits[split].get(t, []) for t in dataset.tasks], features
-            )
-            for split in dataset.test_splits
-        ]
-        task_of = {
-            (evaluator.split, direction): evaluator.true_task[modality].numpy()
-            for evaluator in self.evaluators
-            for modality, direction in track.directions.items()
-        }
-        self.tables = RecallTables(dataset.tasks, task_of)
+        self.training = TaskTraining(track, data, features_of, timing)
+        self.schedule = self.training.schedule
+        self.testing = Testing(track, data, features_of)
+        self.tables = self.testing.empty_tables()
         self.losses: list[Loss] = []
-        self.memo = Memo({})
 
     @property
     def method(self) -> Method:
@@ -101,15 +88,20 @@ class Runner:
                 expert = self._begin(stage, provenance)
                 if trained:
                     self.learner.load(trained.folder, stage, expert, with_keys=False)
-                elif expert and trains and self._examples(stage):
+                elif expert and trains and self._has_work(stage, expert):
                     self._train(stage, expert, interrupted, advance)
                 interrupted = None  # It belonged to the first of the remaining stages.
                 self._end(stage, expert)
                 provenance.unsaved_state = self.unsaved_state_digest()
+                provenance.kept_bytes = self.learner.kept_bytes() + self.training.kept_bytes(stage)
                 self._evaluate(stage)
                 advance(self._work(stage, training=False))
                 self._finish(stage, provenance)
         self.resume_state.clear()
+
+    def _has_work(self, stage: int, expert: Expert) -> bool:
+        is_trainable = any(parameter.requires_grad for parameter in expert.parameters())
+        return is_trainable and bool(self.schedule.own_examples(stage))
 
     def _take_records(self, trained: Results) -> None:
         """The losses and the training time belong to the weights."""
@@ -131,7 +123,7 @@ class Runner:
         """Freeze what the task learned, fit its routing keys, and store both."""
         self.learner.freeze(expert)
         if self.method.trains:
-            for modality, keys in self._fit_keys(stage).items():
+            for modality, keys in self.training.fit_keys(self.learner, stage).items():
                 self.routers[modality].keys.append(keys)
             self.learner.save(self.folder.path, stage, expert)
 
@@ -148,13 +140,6 @@ class Runner:
             self.resume_state.clear()
             provenance.stages_done = 0
 
-    def _examples(self, stage: int) -> list[Example]:
-        """What a stage trains on."""
-        tasks = self.dataset.tasks[stage : stage + 1]
-        if self.settings.train.all_tasks:
-            tasks = [] if stage else self.dataset.tasks
-        return [example for task in tasks for example in self.dataset.splits[TRAIN][task]]
-
     def _work(self, stage: int, training: bool) -> int:
         """In forward passes, roughly; it only feeds the estimate of the time remaining."""
         task = self.dataset.tasks[stage]
@@ -164,7 +149,9 @@ class Runner:
         if self.routers:
             passes += training_size
         if training:  # A backward pass costs about as much as a forward one.
-            samples = len(epoch_groups(self._examples(stage), self.settings.train.one_text))
+            samples = len(
+                epoch_groups(self.schedule.own_examples(stage), self.settings.train.one_text)
+            )
             passes += 2 * self.settings.epochs * samples
         return passes
 
@@ -172,12 +159,7 @@ class Runner:
         """Write the files that say which run this is."""
         self.folder.write_provenance(provenance)
         self.folder.write_config(self.settings)
-        queries = {
-            (evaluator.split, direction): evaluator.queries[modality]
-            for evaluator in self.evaluators
-            for modality, direction in self.track.directions.items()
-        }
-        for name, content in query_files(queries):
+        for name, content in query_files(self.testing.queries()):
             self.folder.write(name, content)
 
     def _resume(self, stage: int) -> dict[str, Any] | None:
@@ -187,12 +169,13 @@ class Runner:
         if stage:
             self.tables.add_stored(Results(self.folder.path))
         if before:
-            self.memo = Memo(before["memo"])
+            self.testing.restore(before)
             for modality, router in self.routers.items():
                 router.sums = before["sums"][modality]
         elif stage:  # The working state is gone: the rest of the folder has to do.
             for earlier in range(stage):
-                self._fit_keys(earlier)  # The keys are stored. This rebuilds the routers' sums.
+                # The keys are stored. This rebuilds the routers' sums.
+                self.training.fit_keys(self.learner, earlier)
             written = Results(self.folder.path)
             before = {"losses": written.losses(), "timing": written.timing()}
         latest = during or before
@@ -207,17 +190,6 @@ class Runner:
         records = {"losses": self.losses, "timing": self.timing.phases}
         self.resume_state.save(name, records | state)
 
-    def trainer(self, stage: int, expert: Expert) -> Trainer:
-        examples = self._examples(stage)
-        features = {}
-        if expert.reads_features:
-            with self.timing.measure("keys", 0):
-                features = {
-                    m: self.features.for_examples(TRAIN, m, examples) for m in self.track.directions
-                }
-        extra_losses = partial(self.method.extra_losses, self.dataset.tasks[stage])
-        return Trainer(self.track, expert, extra_losses, examples, features)
-
     def _train(
         self,
         stage: int,
@@ -227,7 +199,8 @@ class Runner:
     ) -> None:
         task = self.dataset.tasks[stage]
         epochs = self.settings.epochs
-        trainer = self.trainer(stage, expert)
+        trainer = self.training.begin(self.method, stage, expert)
+        samples_per_epoch = trainer.batches.samples_per_epoch
         if interrupted and interrupted["unsaved_state"] != self.unsaved_state_digest():
             progress.note(f"{self.method.label} {_UNSAVED}, so this task starts again.")
             self.losses = [loss for loss in self.losses if loss[0] != stage]
@@ -236,7 +209,7 @@ class Runner:
             trainer.restore(interrupted["trainer"])
             self.learner.set_memory(interrupted["memory"])
         remaining = range(interrupted["epochs"] if interrupted else 0, epochs)
-        total = len(remaining) * trainer.samples_per_epoch
+        total = len(remaining) * samples_per_epoch
         with progress.bar(f"Training {task}", total) as advance:
 
             def advance_both(samples: float) -> None:
@@ -244,36 +217,22 @@ class Runner:
                 advance_run(2 * samples)
 
             for epoch in remaining:
-                with self.timing.measure("train", trainer.samples_per_epoch):
+                with self.timing.measure("train", samples_per_epoch):
                     losses = trainer.run_epoch(epoch, advance_both)
                 self.losses += [(stage, task, epoch, name, mean) for name, mean in losses.items()]
-                self._save_for_resume(
-                    f"during-{stage}",
-                    epochs=epoch + 1,
-                    trainer=trainer.state(),
-                    memory=self.learner.memory,
-                    unsaved_state=self.unsaved_state_digest(),
-                )
-
-    def _fit_keys(self, stage: int) -> dict[Modality, Tensor]:
-        keys = {}
-        expert = self.method.expert(self.dataset.tasks[stage])
-        for modality, router in self.routers.items():
-            towers = self.track.routed_by(modality)
-            distinct = {}  # An image with five captions counts once.
-            for example in self._examples(stage):
-                distinct[tuple(tower_input(example, tower)[0] for tower in towers)] = example
-            features = partial(self.features.for_examples, TRAIN, examples=list(distinct.values()))
-            with self.timing.measure("keys", len(distinct)):
-                keys[modality] = router.fit(self.track.router_input(modality, features), expert)
-        return keys
+                if not self.learner.keeps_last_task_only(expert):
+                    self._save_for_resume(
+                        f"during-{stage}",
+                        epochs=epoch + 1,
+                        trainer=trainer.state(),
+                        memory=self.learner.memory,
+                        unsaved_state=self.unsaved_state_digest(),
+                    )
+        del trainer  # Its optimiser can be twice the size of the backbone.
+        self.training.end(self.method, stage, expert)
 
     def _evaluate(self, stage: int) -> None:
-        experts = [self.method.expert(task) for task in self.dataset.tasks[: stage + 1]]
-        outcomes: Outcomes = {}
-        for evaluator in self.evaluators:
-            found = evaluator.evaluate(experts, self.routers, self.memo, self.timing)
-            outcomes |= {f"{evaluator.split}/{name}": rows.numpy() for name, rows in found.items()}
+        outcomes = self.testing.evaluate(self.learner, stage, self.timing)
         self.folder.write(outcomes_file(stage), encode_outcomes(outcomes))
         self.tables.add_stage(outcomes)
 
@@ -288,11 +247,13 @@ class Runner:
         folder.write_csv("timing.csv", timing_rows)
         if stage + 1 < len(tasks):
             sums = {modality: router.sums for modality, router in self.routers.items()}
-            self._save_for_resume(f"before-{stage + 1}", memo=self.memo.state, sums=sums)
+            self._save_for_resume(f"before-{stage + 1}", sums=sums, **self.testing.state())
         else:
             provenance.finished_at = datetime.now(UTC)
         provenance.stages_done = stage + 1
         folder.write_provenance(provenance)
+        if self.learner.keeps_last_task_only(self.method.experts[tasks[stage]]):
+            drop_tasks_before(folder.path, stage)
         self.resume_state.drop(f"before-{stage}")
         self.resume_state.drop(f"during-{stage}")
         scores = [

@@ -8,7 +8,6 @@ import safetensors.torch
 from torch import Tensor
 
 from benchmark.backbones.weights import reading
-from benchmark.engine.memo import cpu_copies
 from benchmark.errors import BenchmarkError
 from benchmark.utils.storage import write_atomically
 
@@ -19,13 +18,23 @@ def _path(folder: Path, stage: int) -> Path:
     return folder / "weights" / f"task-{stage:02}.safetensors"
 
 
+def _cpu_copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as tied weights do."""
+    return {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+
+
 def save_task(folder: Path, stage: int, sections: Mapping[str, Mapping[str, Tensor]]) -> None:
     tensors = {
         f"{section}.{name}": tensor
         for section, named in sections.items()
         for name, tensor in named.items()
     }
-    write_atomically(_path(folder, stage), safetensors.torch.save(cpu_copies(tensors)))
+    write_atomically(_path(folder, stage), safetensors.torch.save(_cpu_copies(tensors)))
+
+
+def drop_tasks_before(folder: Path, stage: int) -> None:
+    for earlier in range(stage):
+        _path(folder, earlier).unlink(missing_ok=True)
 
 
 @contextmanager

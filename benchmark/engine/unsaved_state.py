@@ -21,6 +21,10 @@ _OF_EVERY_METHOD = frozenset({"options", "setup", "memory"})
 _MOST_NESTING = 32
 
 
+def tensor_bytes(tensor: Tensor) -> bytes:
+    return tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+
+
 def unsaved_digest(owner: Method | Expert) -> str:
     if isinstance(owner, Method):
         experts = [expert for expert in owner.experts.values() if expert]
@@ -45,7 +49,7 @@ def _pieces(value: Any, stored: set[int], visited: set[int], nesting: int) -> It
     elif isinstance(value, Tensor | torch.Generator):
         tensor = value if isinstance(value, Tensor) else value.get_state()
         if id(value) not in stored:
-            yield tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+            yield tensor_bytes(tensor)
     elif id(value) not in visited and nesting < _MOST_NESTING:
         visited.add(id(value))
         for name, part in _parts(value):

@@ -149,12 +149,14 @@ def _depth(base: Variant, depths: dict[int, Variant], key: Key) -> Chart:
 
 def _confusion(variant: Variant, key: Key) -> Chart:
     run = variant.runs[0]
-    counts = np.zeros((len(run.tasks),) * 2)
+    counts = np.zeros((len(run.tasks), len(run.tasks) + 1))  # A route of -1 is the last column.
     np.add.at(counts, (run.task_of[key], run.stored(len(run.tasks) - 1, *key, "route")), 1)
+    routes = [*run.tasks, "(frozen model)"] if counts[:, -1].any() else run.tasks
+    counts = counts[:, : len(routes)]
     present = counts.any(1)
     figure, (axes,) = _panels(1, (5.5, 4.5 if len(run.tasks) > 5 else 2.8), 1)
     shares = 100 * counts[present] / counts[present].sum(1, keepdims=True)
-    _grid(axes, shares, run.tasks, [run.tasks[row] for row in np.flatnonzero(present)])
+    _grid(axes, shares, routes, [run.tasks[row] for row in np.flatnonzero(present)])
     axes.set(xlabel="Routed to", ylabel="True task")
     return Chart(
         "routing",

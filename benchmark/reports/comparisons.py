@@ -10,24 +10,31 @@ from typing import Any
 from benchmark.config import catalog, yaml_files
 from benchmark.errors import BenchmarkError
 from benchmark.reports.scores import Scores
+from benchmark.runs.identity import is_measure
 from benchmark.runs.recall import Key
-from benchmark.runs.results import PROVENANCE
+from benchmark.runs.results import KEEPS_EXAMPLES, PROVENANCE, TRAINS_BACKBONE, USES_OTHER_DATA
 from benchmark.settings import ROUTING
 from benchmark.utils import progress
 from benchmark.utils.storage import digest
 
 ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
 
+MARKS = {TRAINS_BACKBONE: "B", KEEPS_EXAMPLES: "E", USES_OTHER_DATA: "D"}
+
 _TRAINING_DATA = "digest.train data"
 _SOURCE = "digest.method source"
 _REPEATS = ("seed", "order", "task order")
 # These are expected to differ by method, so a label gives them only where the user chose them.
-_METHODS_OWN = ("train.rate", "train.optimizer", "train.all_tasks", *ROUTING, "options.")
+_METHODS_OWN = (
+    *("train.rate", "train.optimizer", "train.all_tasks", "train.replay"),
+    *(*ROUTING, "options."),
+)
 _OF_TRAINING = ("train.", "prompts.", "epochs", "batch_size", "dataset.train_cap", *ROUTING)
 _LONGEST_VALUE = 40
 # Beside the test data and the tasks, these decide what a score means.
 _CONDITIONS = (
     "digest.weights",
+    "digest.backbone source",
     "eval.overlap",
     "eval.match",
     "model.architecture",
@@ -66,7 +73,14 @@ class Variant:
         shown = ", ".join(
             f"{n.rpartition('.')[2]} {shown_value(n, value)}" for n, value in settings
         )
-        return self.runs[0].provenance.label + (f" ({shown})" if shown else "")
+        return self.name + (f" ({shown})" if shown else "")
+
+    @property
+    def name(self) -> str:
+        """The method's label, with the letters of its marks."""
+        provenance = self.runs[0].provenance
+        letters = ", ".join(MARKS.get(mark, mark) for mark in provenance.marks)
+        return f"{provenance.label} [{letters}]" if letters else provenance.label
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -78,7 +92,7 @@ class Variant:
         return {
             name: value
             for name, value in run.identity.items()
-            if name not in skipped and not name.startswith("digest.")
+            if name not in skipped and not name.startswith("digest.") and not is_measure(name)
         }
 
     @property
@@ -158,6 +172,12 @@ class Comparison:
         model = f"{provenance.backbone}, {provenance.recipe} recipe"
         return f"{data}, {len(provenance.tasks)} tasks, {model}"
 
+    @property
+    def legend(self) -> str:
+        """What the letters after the methods' names mean."""
+        used = {mark for variant in self.variants for mark in variant.runs[0].provenance.marks}
+        return "".join(f" {letter}: {mark}." for mark, letter in MARKS.items() if mark in used)
+
     def main_variant(self, method: str) -> Variant | None:
         """The row that stands for a method."""
         return next((variant for variant in self.main if variant.method == method), None)
@@ -181,11 +201,21 @@ def _table_position(method: str) -> tuple[bool, int, str]:
 
 def _plainness(run: Scores) -> tuple[object, ...]:
     """Age decides last: a run at a former default counts as not customised too."""
-    return -run.identity["results_version"], len(run.provenance.customised), run.age
+    customised = [name for name in run.provenance.customised if not is_measure(name)]
+    return -run.identity["results_version"], len(customised), run.age
+
+
+def _without_measures(run: Scores) -> dict[str, Any]:
+    return {name: value for name, value in run.identity.items() if not is_measure(name)}
 
 
 def _without_repeats(run: Scores) -> dict[str, Any]:
-    return {name: value for name, value in run.identity.items() if name not in _REPEATS}
+    return {name: value for name, value in _without_measures(run).items() if name not in _REPEATS}
+
+
+def _fullness(run: Scores) -> tuple[object, ...]:
+    """Least for the run with the most measures, and among those for the newest."""
+    return -sum(bool(value) for name, value in run.identity.items() if is_measure(name)), run.age
 
 
 def _variants(runs: list[Scores]) -> list[Variant]:
@@ -211,8 +241,8 @@ def find_runs(folders: Iterable[Path]) -> list[Scores]:
             raise BenchmarkError(f"There is no run in {folder}.")
         for run in (Scores(path.parent) for path in found):
             if run.provenance.finished:
-                key = digest(run.identity)  # A repeat is no further sample, so the newest stays.
-                runs[key] = min(runs.get(key, run), run, key=lambda candidate: candidate.age)
+                key = digest(_without_measures(run))  # A repeat is no further sample.
+                runs[key] = min(runs.get(key, run), run, key=_fullness)
             else:
                 progress.note(f"Leaving out {run.folder}, which is not finished.")
     if not runs:
@@ -251,6 +281,7 @@ def _test_conditions(run: Scores) -> str:
     }
     names = provenance.suite, provenance.recipe, provenance.backbone
     conditions = [run.identity.get(name) for name in _CONDITIONS]
+    conditions += sorted(i for i in run.identity.items() if i[0].startswith("backbone_options."))
     return digest(*names, sorted(provenance.tasks), test_data, conditions)
 
 

@@ -104,6 +104,7 @@ def _section(
             section.tables.append(claims_table(comparison, contrasts))
             drawn += grids(comparison, key)
     for table in section.tables:
+        table.caption += comparison.legend
         titled = replace(table, caption=f"{title}. {table.caption}")
         forms = {"md": titled.markdown(), "csv": titled.csv(), "tex": titled.latex()}
         for suffix, text in forms.items():

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from benchmark.errors import BenchmarkError
 from benchmark.runs.identity import DEFAULTS, by_this_code
-from benchmark.runs.metrics import summarise
 from benchmark.runs.recall import KS, Key, RecallTables, SummaryRow
 from benchmark.runs.results import Query, Results
 
@@ -61,7 +60,7 @@ class Scores(Results):
     def _imported_summary(self) -> list[SummaryRow]:
         """An imported run has no outcomes, so its two tables can only be held to each other."""
         derived = [
-            SummaryRow(*key, k, *summarise(recall[row]), math.nan, math.nan)
+            SummaryRow.from_recall(key, k, recall[row])
             for key, recall in self.recall.items()
             for row, k in enumerate(KS)
         ]
@@ -79,6 +78,17 @@ class Scores(Results):
         if not (self.folder / "timing.csv").exists():
             return math.nan
         return sum(seconds for _, seconds in self.timing().values()) or math.nan
+
+    @cached_property
+    def training_seconds(self) -> float:
+        if math.isnan(self.seconds):
+            return math.nan
+        return self.timing().get("train", (0, 0.0))[1]
+
+    def retention(self, key: Key) -> dict[str, float]:
+        """R@1 on each retention set, in this key's direction."""
+        rows = self.tables.retention
+        return {row.set: row.recall for row in rows if (row.direction, row.k) == (key[1], 1)}
 
     def _by_name(self, key: Key) -> NDArray[np.intp]:
         return np.argsort(np.array(self.tasks)[self.task_of[key]], kind="stable")

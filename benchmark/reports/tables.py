@@ -16,6 +16,11 @@ from benchmark.runs.results import ONE_PHOTO
 
 _SPREAD = "Mean ± standard deviation over n runs"
 _LEAST_SWEPT_VALUES = 3
+_MEASURES = {
+    "backward_transfer": "Backward transfer",
+    "transfer": "Transfer",
+    "stale_index": "Stale index",
+}
 
 
 def score(variant: Variant, key: Key, k: int, column: str) -> Mean:
@@ -33,7 +38,7 @@ def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
                 swept,
                 key=lambda value: (value if isinstance(value, int | float) else 0, str(value)),
             )
-            label = min((variant.runs[0].provenance.label for variant in swept.values()), key=len)
+            label = min((variant.name for variant in swept.values()), key=len)
             name = f"{method}-{setting.rpartition('.')[2]}"
             yield _scores(name, f"{label} by {setting}", [swept[v] for v in values], key, setting)
             remaining = [v for v in remaining if v not in swept.values()]
@@ -46,6 +51,7 @@ def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
         ]
         yield _scores("ablations", "Variants of the methods", shown, key)
     yield _by_task(comparison, key)
+    yield from _measures(comparison, key)
     yield from _settings(comparison)
     yield from _omissions(comparison)
 
@@ -98,15 +104,46 @@ def _scores(
         for variant in variants
     ]
     if not variants[0].runs[0].provenance.imported:
-        columns |= {"Parameters per task": None, "Minutes": None}
+        columns |= dict.fromkeys(["Parameters per task", "Kept MB", "Training minutes", "Minutes"])
         for row, variant in zip(rows, variants, strict=True):
-            row.append(max(variant.runs[0].provenance.trained_parameters.values(), default=0))
-            row.append(Mean(float(np.mean([run.seconds for run in variant.runs])) / 60, math.nan))
+            row += _costs(variant)
     caption = f"{about}. {_SPREAD}."
     single = {task for v in variants for task in v.runs[0].provenance.untrainable_tasks}
     if single:
         caption += f" {ONE_PHOTO}: {first_few(sorted(single))}."
     return Table(name, caption, columns, rows, _privileged(variants))
+
+
+def _costs(variant: Variant) -> list[Cell]:
+    """Trained parameters, kept megabytes, and the minutes of training and of the whole run."""
+    provenance = variant.runs[0].provenance
+    kept = math.nan if provenance.kept_bytes is None else provenance.kept_bytes / 1e6
+    training = float(np.mean([run.training_seconds for run in variant.runs])) / 60
+    whole = float(np.mean([run.seconds for run in variant.runs])) / 60
+    parameters = max(provenance.trained_parameters.values(), default=0)
+    return [parameters, *(Mean(value, math.nan) for value in (kept, training, whole))]
+
+
+def _measures(comparison: Comparison, key: Key) -> Iterator[Table]:
+    """The further measures that any run has. Each retention set gets a column of its own."""
+    variants = comparison.main
+    columns = {
+        heading: [score(variant, key, 1, column) for variant in variants]
+        for column, heading in _MEASURES.items()
+    }
+    if not comparison.provenance.imported:
+        for name in sorted({name for v in variants for r in v.runs for name in r.retention(key)}):
+            columns[f"Retention: {name}"] = [
+                Mean.over_runs([run.retention(key).get(name, math.nan) for run in variant.runs])
+                for variant in variants
+            ]
+    measured = {h: c for h, c in columns.items() if not all(math.isnan(m.mean) for m in c)}
+    if measured:
+        cells = zip(variants, *measured.values(), strict=True)
+        rows: list[list[Cell]] = [[variant.label, *means] for variant, *means in cells]
+        headings: dict[str, Any] = {"Method": None, **dict.fromkeys(measured, max)}
+        caption = f"Transfer between tasks and beyond them, in R@1. {_SPREAD}."
+        yield Table("transfer", caption, headings, rows, _privileged(variants))
 
 
 def _value_of(variant: Variant, setting: str) -> str:

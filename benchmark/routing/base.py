@@ -4,13 +4,17 @@ Shapes: Q queries, E feature width, K tasks so far.
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from benchmark.method import Expert
 from benchmark.settings import Modality
+
+NO_TASK = -1
+"""The route of a query that resembles no task. The frozen model serves it."""
 
 
 class Router(ABC):
@@ -23,10 +27,18 @@ class Router(ABC):
     given_true_task: ClassVar[bool] = False
     """Marks a control: the evaluator uses each query's true task, and never calls `route`."""
 
+    ignores_features: ClassVar[bool] = False
+    """Marks a control that routes a query by its place in the list, not by what it shows."""
+
     needs_expert_keys: ClassVar[bool] = False
     """Whether `fit` reads the expert's `routing_keys`. A method without them is then refused."""
 
-    def __init__(self, modality: Modality, seed: int) -> None:
+    @dataclass(frozen=True)
+    class Options:
+        """The router's own settings: `--router_options.NAME` on the command line."""
+
+    def __init__(self, modality: Modality, seed: int, options: Any = None) -> None:
+        self.options = options or self.Options()
         self.modality = modality
         self.seed = seed
         self.keys: list[Tensor] = []
@@ -40,7 +52,11 @@ class Router(ABC):
 
     @abstractmethod
     def route(self, features: Tensor) -> Tensor:
-        """For queries' features (Q, E), the index (Q,) in `keys` of each one's task."""
+        """For queries' features (Q, E), the index (Q,) in `keys` of each one's task, or NO_TASK.
+
+        It may instead return weights (Q, K) of the tasks. What a row lacks of a sum of one goes to
+        the frozen model.
+        """
 
 
 class LinearRouter(Router):
@@ -78,3 +94,14 @@ def solve_regularised(matrix: Tensor, ridge: Tensor, rows: Tensor) -> Tensor:
     diagonal = ridge.clamp(min=1e-12) * torch.eye(len(matrix), dtype=matrix.dtype)
     solved: Tensor = torch.linalg.solve(matrix + diagonal, rows, left=False)
     return solved
+
+
+def oas_shrinkage(covariance: Tensor, count: Tensor | int) -> Tensor:
+    """The share in 0..1 by which to move a sample covariance towards a multiple of the identity.
+
+    It is the oracle-approximating estimate, which needs no stored samples.
+    """
+    variance = covariance.diagonal().mean()
+    mean_square = covariance.square().mean()
+    excess = (count + 1) * (mean_square - variance**2 / len(covariance))
+    return ((mean_square + variance**2) / excess).nan_to_num(1).clamp(0, 1)

@@ -8,6 +8,8 @@ from benchmark.utils.storage import derived_seed
 
 
 class RandomTask(Router):
+    ignores_features = True
+
     def route(self, features: Tensor) -> Tensor:
         """Each task bids for each query, so a query moves only when a new task outbids the rest."""
 

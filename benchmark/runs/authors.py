@@ -1,6 +1,5 @@
 """`import`: a result file of the authors' code becomes a run that `report` reads."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,6 @@ from benchmark.data.annotations import read_json
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.errors import BenchmarkError
 from benchmark.runs.folder import RunFolder
-from benchmark.runs.metrics import summarise
 from benchmark.runs.recall import KS, SummaryRow
 from benchmark.runs.results import Provenance
 from benchmark.utils.csv_text import csv_text
@@ -68,9 +66,7 @@ def _write(found: _Cells, suite: str, source: Path, path: Path) -> None:
             recall_rows += [
                 (*key, stage, tasks[task], *cell, "") for cell in zip(KS, scores, strict=True)
             ]
-        summary_rows += [
-            (*key, k, *summarise(r), math.nan, math.nan) for k, r in zip(KS, recall, strict=True)
-        ]
+        summary_rows += [SummaryRow.from_recall(key, k, r) for k, r in zip(KS, recall, strict=True)]
     provenance = Provenance(
         label=source.stem,
         suite=suite,

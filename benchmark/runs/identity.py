@@ -8,11 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from benchmark.config import classes
 from benchmark.config.catalog import MODEL_LIBRARIES, PACKAGE
-from benchmark.config.method_source import short_name
 from benchmark.config.schema import flatten
+from benchmark.config.user_code import class_digest
 from benchmark.runs.results import Provenance
-from benchmark.settings import Settings
+from benchmark.settings import MEASURES, ROUTING, Settings
 from benchmark.utils.storage import digest, source_digest
 
 RESULTS_VERSION = 2
@@ -22,7 +23,10 @@ It is part of a run's identity, so a grid keeps its runs across all other change
 """
 
 # Places and names: what they hold is covered by digests and by the other settings.
-_PLACES = {"suite", "weights", "data", "cache", "out", "trained", "model.tokenizer"}
+_PLACES = {
+    *("suite", "weights", "data", "cache", "out", "trained"),
+    *("model.tokenizer", "train.reference", "eval.retention"),
+}
 # These only divide the same work differently, so a run that is short of memory can go on.
 _INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_size"}
 
@@ -30,7 +34,8 @@ _INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_s
 def identifying_settings(settings: Settings) -> dict[str, Any]:
     """Those that can change a result, by dotted name."""
     flat = flatten(settings)
-    flat["method"] = short_name(settings.method)
+    for kind in classes.KINDS:
+        flat[kind] = classes.short_name(flat[kind])
     return {name: value for name, value in flat.items() if name not in _INCIDENTAL}
 
 
@@ -38,6 +43,26 @@ def identifying_settings(settings: Settings) -> dict[str, Any]:
 DEFAULTS = identifying_settings(Settings(method="", track="grounding", backbone="")) | {
     "results_version": 1
 }
+
+
+def source_digests(settings: Settings) -> dict[str, str]:
+    """Of the method's code, and of a router or backbone that is not the benchmark's own."""
+    digests = {}
+    for kind in classes.KINDS:
+        name = getattr(settings, kind)
+        if kind == "method" or not classes.is_built_in(kind, name):
+            digests[f"{kind} source"] = class_digest(classes.load(kind, name))
+    return digests
+
+
+def is_routing(name: str) -> bool:
+    """Whether this part of an identity is about the router."""
+    return name.partition(".")[0] in ROUTING or name == "digest.router source"
+
+
+def is_measure(name: str) -> bool:
+    """Whether it only asks for a further measure, and changes no other result."""
+    return name in MEASURES or name.startswith("digest.retention set ")
 
 
 def identify(settings: Settings, digests: Mapping[str, str]) -> dict[str, Any]:
@@ -62,7 +87,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
 def folder_name(settings: Settings, identity: Mapping[str, Any]) -> Path:
     """Defaults stay out of the digest, so that a new setting renames no folder."""
     chosen = {name: value for name, value in identity.items() if value != DEFAULTS.get(name)}
-    name = f"{identity['method']}-{settings.backbone}-seed{settings.seed}-{digest(chosen)[:10]}"
+    name = f"{identity['method']}-{identity['backbone']}-seed{settings.seed}-{digest(chosen)[:10]}"
     return Path(Path(settings.suite).stem, name)
 
 

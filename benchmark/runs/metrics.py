@@ -1,4 +1,4 @@
-"""Final recall, average recall and forgetting."""
+"""The measures that follow from the recall of each task after each stage."""
 
 from typing import NamedTuple
 
@@ -26,3 +26,19 @@ def summarise(recall: NDArray[np.float64]) -> Summary:
         best_before = np.nanmax(earlier[:-1], 0)
         forgetting = (best_before - earlier[-1]).mean()
     return Summary(float(final), float(average), float(forgetting))
+
+
+def backward_transfer(recall: NDArray[np.float64]) -> float:
+    """The mean, over tasks before the last, of final recall minus that in the task's own stage."""
+    return mean_of_present((recall[-1] - recall.diagonal())[:-1])
+
+
+def transfer(untrained_recall: NDArray[np.float64]) -> float:
+    """From recall[stage, task] before each task's stage: the mean over stages, then over tasks."""
+    return mean_of_present(np.array([mean_of_present(task) for task in untrained_recall.T]))
+
+
+def mean_of_present(values: NDArray[np.float64]) -> float:
+    """NaN only if all are."""
+    present = values[~np.isnan(values)]
+    return float(present.mean()) if present.size else np.nan

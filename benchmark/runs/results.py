@@ -22,8 +22,14 @@ PROVENANCE = "provenance.json"
 CONFIG = "config.yaml"
 QUERIES = "queries.jsonl"
 ONE_PHOTO = "Nothing can be learned from a task's single training photo"
+TRAINS_BACKBONE = "trains the backbone"
+KEEPS_EXAMPLES = "keeps examples"
+USES_OTHER_DATA = "uses other data"
+RETENTION = "retention"  # In the outcomes' names, "retention/SET" stands in a split's place.
 BOX_COLOURS = ("blue", "cyan", "red", "green", "pink")  # of the five best, as in the paper
-_SMALL_OUTCOMES = ("rank", "true_task_rank", "route")
+_SMALL_OUTCOMES = (
+    "rank", "true_task_rank", "route", "transfer_rank", "stale_rank", "retention_rank",
+)  # fmt: skip
 
 # The columns of each CSV file that is read back, with the type of their cells.
 COLUMNS: dict[str, dict[str, type]] = {
@@ -38,6 +44,7 @@ COLUMNS: dict[str, dict[str, type]] = {
     "routing.csv": {
         "split": str, "modality": str, "stage": int, "task": str, "accuracy": float, "queries": int,
     },
+    "retention.csv": {"set": str, "direction": str, "k": int, "recall": float, "queries": int},
     "losses.csv": {"stage": int, "task": str, "epoch": int, "loss": str, "value": float},
     "timing.csv": {"phase": str, "items": int, "seconds": float},
 }  # fmt: skip
@@ -52,6 +59,7 @@ class Provenance(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     label: str
     privilege: str | None = None  # how it breaks the protocol, if it is such a control
+    marks: list[str] = []  # whether it trains the backbone, keeps examples or uses other data
     suite: str
     recipe: str
     backbone: str
@@ -61,6 +69,7 @@ class Provenance(msgspec.Struct, kw_only=True):
     imported: bool = False  # from recall alone, so without queries or outcomes
     weights_from: str | None = None  # the run that trained them, if it was another
     trained_parameters: dict[str, int] = {}
+    kept_bytes: int | None = None  # weights, statistics, keys and examples, after the last task
     left_out: dict[str, int] = {}
     texts_cut: dict[str, int] = {}
     identity: dict[str, Any]  # the settings and digests that make this run what it is

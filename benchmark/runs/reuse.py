@@ -1,4 +1,4 @@
-"""A finished run whose weights spare another router the training."""
+"""A finished run whose weights spare the training, for another router or further measures."""
 
 import glob
 from collections.abc import Mapping
@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.errors import BenchmarkError, first_few
-from benchmark.runs.identity import DEFAULTS, RESULTS_VERSION, code_digest, differences
+from benchmark.runs.identity import (
+    DEFAULTS,
+    RESULTS_VERSION,
+    code_digest,
+    differences,
+    is_measure,
+    is_routing,
+)
 from benchmark.runs.results import PROVENANCE, Results, read_provenance
-from benchmark.settings import ROUTING
 
 
 def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
@@ -17,8 +23,13 @@ def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
         return ["it is not finished"]
     if not (run.folder / "weights").is_dir():
         return ["it holds no weights"]
-    rerouted = run.provenance.identity | {name: identity[name] for name in ROUTING}
-    return differences(rerouted, identity)
+    if len(list(run.folder.glob("weights/task-*"))) < len(run.tasks):
+        return ["it lacks the weights of some of its tasks"]
+    return differences(_of_training(run.provenance.identity), _of_training(identity))
+
+
+def _of_training(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: value for n, value in identity.items() if not (is_routing(n) or is_measure(n))}
 
 
 def identity_for_weights(
@@ -43,7 +54,7 @@ def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
     obstacles = _obstacles(run, identity)
     if obstacles:
         raise BenchmarkError(
-            f"--trained {folder} must differ from this run in its routing alone, but "
+            f"--trained {folder} must differ from this run in its routing and measures alone, but "
             f"{first_few(obstacles, 5, '; ')}. "
             f"Add --config {folder / 'config.yaml'} for its settings."
         )

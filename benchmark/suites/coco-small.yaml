@@ -7,3 +7,4 @@ epochs: 3
 train: {one_text: true}
 per_backbone:
   clip: {model: {architecture: ViT-B-32-quickgelu/openai}}
+  hf_clip: {model: {architecture: openai/clip-vit-base-patch32}}

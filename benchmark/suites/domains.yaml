@@ -6,5 +6,7 @@ dataset:
   task_names: [aerial, birds, textures, tangrams, emoji]
 epochs: 3
 train: {one_text: true}
+eval: {transfer: true, stale_index: true, retention: [coco-small]}
 per_backbone:
   clip: {model: {architecture: ViT-B-32-quickgelu/openai}}
+  hf_clip: {model: {architecture: openai/clip-vit-base-patch32}}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmark.config.method_source import short_name
+from benchmark.config.classes import short_name
 from benchmark.config.resolve import Layer, resolve
 from benchmark.config.schema import flatten
 from benchmark.config.yaml_files import plain_key

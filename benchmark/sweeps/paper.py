@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from benchmark.config import catalog, yaml_files
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import Layer, last_named, resolve, resolve_data
 from benchmark.data import official_sizes
 from benchmark.data.examples import SUPER_CATEGORIES, TRAIN

@@ -6,9 +6,10 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 import yaml
+from msgspec.structs import replace
 
 from benchmark.config import schema
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import Layer, resolve, resolve_data
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError
@@ -77,7 +78,11 @@ class Tuning:
 
     def settings(self, point: Point) -> Settings:
         """Of the trial at this point."""
-        return resolve({**self.flags, **point, "dataset.holdout": self.holdout}, *self.files)
+        flags = {**self.flags, **point, "dataset.holdout": self.holdout}
+        settings = resolve(flags, *self.files)
+        # The score reads none of the further measures, which would only cost time.
+        plain = replace(settings.eval, transfer=False, stale_index=False, retention=())
+        return replace(settings, eval=plain)
 
     def jobs(self, points: Sequence[Point]) -> list[Job]:
         return [job(point, self.settings(point)) for point in points]
@@ -136,7 +141,7 @@ class Tuning:
         changed = {
             name: value
             for name, value in chosen.items()
-            if name not in MACHINE_SPECIFIC and (name in best.point or value != usual[name])
+            if name not in MACHINE_SPECIFIC and (name in best.point or value != usual.get(name))
         }
         content = yaml.safe_dump(schema.nest(names | changed), sort_keys=False, allow_unicode=True)
         return (

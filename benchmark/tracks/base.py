@@ -2,19 +2,38 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from benchmark.data.examples import Example
-from benchmark.method import Expert, Unprompted
+from benchmark.errors import BenchmarkError
+from benchmark.method import Expert, Losses, Step, Unprompted
 from benchmark.settings import Modality, Settings
 
-Losses = dict[str, Tensor]
-Backward = Callable[[Losses], None]
 Batch = TypeVar("Batch")
+
+
+class Backward(Protocol):
+    def __call__(self, losses: Losses, step: Callable[[], Step], share: float) -> None:
+        """Record and backpropagate the loss of a part of the batch.
+
+        `losses` are the track's own, and add up over the parts. `step` gives the part's outputs,
+        for a method that pays for them, and `share` is its share of the batch's samples.
+        """
+
+
+def features_for(expert: Expert | None, features: Tensor | None) -> Tensor | None:
+    """What a teacher gets of a batch's unprompted features."""
+    if not (expert and expert.reads_features):
+        return None
+    if features is None:
+        raise BenchmarkError(
+            "A teacher reads features, so set `reads_features` on its student too."
+        )
+    return features
 
 
 def micro_batches(batch: Batch, count: int, size: int) -> list[Batch]:
@@ -61,9 +80,12 @@ class Track(ABC):
     ) -> None:
         """Add the batch's gradient to the expert, holding at most `micro_batch_size` samples.
 
-        None leaves that size to the track. `backward` records named losses and backpropagates
-        their weighted sum.
+        None leaves that size to the track.
         """
+
+    @abstractmethod
+    def run_through(self, batch: Any, expert: Expert) -> None:
+        """One forward pass of a training batch, for what the expert's hooks see of it."""
 
     @abstractmethod
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
@@ -82,6 +104,10 @@ class Track(ABC):
         features: Tensor | None = None,
     ) -> Tensor:
         """A row an input, on the CPU. An expert that reads unprompted `features` needs them."""
+
+    @abstractmethod
+    def mix(self, outputs: Tensor, weights: Tensor) -> Tensor:
+        """One output for each query, from those (Q, K, ...) of K experts with weights (Q, K)."""
 
     @abstractmethod
     def rank_queries(

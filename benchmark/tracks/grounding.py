@@ -2,20 +2,22 @@
 
 import random
 from collections.abc import Hashable, Sequence
-from typing import ClassVar, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from PIL import ImageOps
 from torch import Tensor
 
-from benchmark.backbones.base import GroundingBackbone, Pairs
 from benchmark.backbones.encoding import images_per_pass
-from benchmark.compute.boxes import overlaps
+from benchmark.backbones.grounding import GroundingBackbone, Pairs
+from benchmark.backbones.towers import Tokens
+from benchmark.compute.boxes import HIT_OVERLAP, overlaps, unit_corners
 from benchmark.compute.runtime import require_finite
 from benchmark.data.examples import Example, Picture, Text
-from benchmark.method import Expert, Unprompted
+from benchmark.method import Expert, Outputs, Ranking, Step, Unprompted
 from benchmark.settings import Modality
-from benchmark.tracks.base import Backward, Track, micro_batches
+from benchmark.tracks.base import Backward, Track, features_for, micro_batches
 from benchmark.tracks.ranks import first_hit
 from benchmark.utils import progress
 from benchmark.utils.prefetch import chunks, prefetched
@@ -23,7 +25,9 @@ from benchmark.utils.prefetch import chunks, prefetched
 
 class GroundingBatch(NamedTuple):
     pairs: Pairs
-    targets: tuple[Tensor, ...]
+    targets: tuple[Tensor, ...]  # in the backbone's own form
+    truth: Tensor  # (B, 4): the targets' corners in 0..1
+    texts: Sequence[Text]  # for a teacher, whose slots may need other tokens
 
     @property
     def features(self) -> Unprompted:
@@ -49,10 +53,13 @@ class Grounding(Track):
             ImageOps.mirror(image) if flip else image
             for image, flip in zip(opened, mirrored, strict=True)
         )
-        tokens = self.backbone.tokens([example.text for example in examples], expert)
-        targets = self.backbone.targets(*_boxes_and_sizes(examples), torch.tensor(mirrored))
+        texts = [example.text for example in examples]
+        tokens = self.backbone.tokens(texts, expert)
         pairs = Pairs(self.backbone.pixels(images), tokens, None, features.get("image"))
-        return GroundingBatch(pairs, targets)
+        annotated = *_boxes_and_sizes(examples), torch.tensor(mirrored)
+        return GroundingBatch(
+            pairs, self.backbone.targets(*annotated), unit_corners(*annotated), texts
+        )
 
     def accumulate(
         self,
@@ -61,11 +68,38 @@ class Grounding(Track):
         micro_batch_size: int | None,
         backward: Backward,
     ) -> None:
-        count = len(batch.pairs.pixels)
+        backbone = self.backbone
+        count = len(batch.truth)
         if micro_batch_size is None:
-            micro_batch_size = count if self.backbone.runtime.on_gpu else self.backbone.cpu_batch
-        for part in micro_batches(batch, count, micro_batch_size):
-            backward(self.backbone.losses(part.pairs, part.targets, expert))
+            micro_batch_size = count if backbone.runtime.on_gpu else backbone.cpu_batch
+        parts = micro_batches(batch, count, micro_batch_size)
+        for part, texts in zip(parts, chunks(batch.texts, micro_batch_size), strict=True):
+            predictions = backbone.predictions(part.pairs, expert)
+            losses = backbone.losses(predictions, part.pairs.tokens, part.targets)
+            step = partial(self._step, part._replace(texts=texts), predictions)
+            backward(losses, step, share=len(texts) / count)
+
+    def _step(self, batch: GroundingBatch, predictions: Any) -> Step:
+        backbone = self.backbone
+
+        @torch.no_grad()
+        def outputs_of(teacher: Expert | None) -> Outputs:
+            tokens = backbone.runtime.upload(backbone.tokens(batch.texts, teacher))
+            features = features_for(teacher, batch.pairs.features)
+            pairs = batch.pairs._replace(tokens=tokens, features=features)
+            return self._outputs(backbone.predictions(pairs, teacher), tokens, batch.truth)
+
+        return Step(self._outputs(predictions, batch.pairs.tokens, batch.truth), outputs_of)
+
+    def _outputs(self, predictions: Any, tokens: Tokens, truth: Tensor) -> Outputs:
+        logits, boxes = self.backbone.candidates(predictions, tokens)
+        iou, _ = overlaps(boxes.detach(), truth[:, None])
+        ranking = Ranking(logits, is_right=iou >= HIT_OVERLAP)
+        return Outputs([ranking], logit_scale=1.0, embeddings={}, boxes=boxes)
+
+    def run_through(self, batch: GroundingBatch, expert: Expert) -> None:
+        for pairs in micro_batches(batch.pairs, len(batch.truth), images_per_pass(self.backbone)):
+            self.backbone.predictions(pairs, expert)
 
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
         return list(examples)
@@ -100,7 +134,8 @@ class Grounding(Track):
         found = []
         with progress.bar("Finding boxes", len(inputs)) as advance:
             for pairs in prefetched(prepare, batches, runtime.workers):
-                found.append(backbone.detect(runtime.upload(pairs), expert))
+                pairs = runtime.upload(pairs)
+                found.append(backbone.detect(backbone.predictions(pairs, expert), pairs.tokens))
                 advance(len(found[-1]))
         order = torch.tensor([row for rows in batches for row in rows])
         boxes = torch.cat(found).cpu()[order.argsort()]
@@ -118,6 +153,15 @@ class Grounding(Track):
         groups = chunks(list(rows_of.values()), size)
         joined = ([row for rows in group for row in rows] for group in groups)
         return [part for rows in joined for part in chunks(rows, max(4 * size, 16))]
+
+    def mix(self, outputs: Tensor, weights: Tensor) -> Tensor:
+        """The experts' boxes in one list, by weight / rank. Their scores have no common scale."""
+        boxes_kept = outputs.shape[2]
+        ranks = torch.arange(1, boxes_kept + 1)
+        is_present = outputs.any(-1)
+        priority = (is_present * weights[..., None] / ranks).flatten(1)
+        best = priority.argsort(dim=1, descending=True, stable=True)[:, :boxes_kept]
+        return outputs.flatten(1, 2).take_along_dim(best[..., None], dim=1)
 
     def rank_queries(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -10,22 +11,28 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from benchmark.backbones.base import RetrievalBackbone
-from benchmark.backbones.encoding import encode_all
+from benchmark.backbones.encoding import encode_all, images_per_pass
+from benchmark.backbones.retrieval import RetrievalBackbone
 from benchmark.compute.lanes import map_in_lanes
-from benchmark.data.examples import Example, Picture, tower_input
-from benchmark.method import Expert, Unprompted
+from benchmark.data.examples import Example, Picture, Text, tower_input
+from benchmark.method import Expert, Outputs, Ranking, Step, Unprompted
 from benchmark.settings import Modality
-from benchmark.tracks.base import Backward, Track, micro_batches
+from benchmark.tracks.backward import backward_in_lanes, backward_in_turn
+from benchmark.tracks.base import Backward, Track, features_for, micro_batches
 from benchmark.tracks.ranks import Gallery, retrieval_ranks
 
 _CPU_MICRO_BATCH = 64  # A ViT-B keeps about 80 MB a pair for its backward pass.
 
 
+Part = tuple[Modality, Any, Tensor | None]  # a tower, some of its inputs, and their features
+
+
 class RetrievalBatch(NamedTuple):
     inputs: dict[Modality, Any]
+    same_image: Tensor  # (B, B): whether text j was written for image i
     ignored: Tensor  # (B, B): pairs that are neither the match nor a negative
     features: Unprompted
+    texts: Sequence[Text]  # for a teacher, whose slots may need other tokens
 
 
 def contrastive_loss(images: Tensor, texts: Tensor, ignored: Tensor, logit_scale: float) -> Tensor:
@@ -51,12 +58,13 @@ class Retrieval(Track):
     ) -> RetrievalBatch:
         rng = random.Random(seed)
         pixels = self.backbone.pixels(self._augment(e.picture, rng) for e in examples)
-        tokens = self.backbone.tokens([example.text for example in examples], expert)
+        texts = [example.text for example in examples]
+        inputs: dict[Modality, Any] = {"image": pixels, "text": self.backbone.tokens(texts, expert)}
         image_ids = _numbers(example.picture.digest for example in examples)
         same_image = image_ids[:, None] == image_ids
         ignored = same_image & self.settings.train.mask_same_image
         ignored.fill_diagonal_(False)
-        return RetrievalBatch({"image": pixels, "text": tokens}, ignored, features)
+        return RetrievalBatch(inputs, same_image, ignored, features, texts)
 
     def _augment(self, picture: Picture, rng: random.Random) -> Image.Image:
         train = self.settings.train
@@ -89,18 +97,15 @@ class Retrieval(Track):
         if micro_batch_size is None:
             micro_batch_size = count if on_gpu else _CPU_MICRO_BATCH
         fits = count <= micro_batch_size
-        part_size = micro_batch_size if on_gpu else min(micro_batch_size, backbone.cpu_batch)
-        parts = [
-            (modality, *part)
-            for modality, inputs in batch.inputs.items()
-            for part in micro_batches((inputs, batch.features.get(modality)), count, part_size)
-        ]
+        part_size = micro_batch_size
+        # Small parts suit a CPU's cache, unless each one gives a gradient for the whole backbone.
+        if not (on_gpu or expert.backbone_weights()):
+            part_size = min(micro_batch_size, backbone.cpu_batch)
+        parts = _parts(batch, part_size)
         has_room_for_lanes = fits or 2 * part_size <= micro_batch_size
-        map_passes = map_in_lanes if has_room_for_lanes and backbone.can_use_lanes(expert) else map
-
-        def encode(part: tuple[Modality, Any, Tensor | None]) -> Tensor:
-            modality, inputs, features = part
-            return backbone.encode(modality, inputs, expert, features)
+        in_lanes = has_room_for_lanes and backbone.can_use_lanes(expert)
+        map_passes = map_in_lanes if in_lanes else map
+        encode = partial(self._encode, expert)
 
         # If the parts are embedded again, an expert's dropout must draw the same masks.
         gpus = [backbone.runtime.device] if on_gpu and torch.cuda.is_initialized() else []
@@ -109,25 +114,44 @@ class Retrieval(Track):
         embeddings = [output.detach().requires_grad_() for output in outputs]
         images, texts = torch.cat(embeddings).split(count)
         loss = contrastive_loss(images, texts, batch.ignored, backbone.logit_scale)
-        backward({"contrastive": loss})
+        with torch.random.fork_rng(gpus, enabled=not fits):
+            backward({"contrastive": loss}, partial(self._step, batch, images, texts, part_size), 1)
 
-        parameters = [parameter for parameter in expert.parameters() if parameter.requires_grad]
+        def output_of_part(index: int) -> Tensor:
+            return outputs[index] if fits else encode(parts[index])
 
-        def gradients_of_part(index: int) -> Sequence[Tensor | None]:
-            output = outputs[index] if fits else encode(parts[index])
-            if not output.requires_grad:  # The expert may leave one tower alone.
-                return [None] * len(parameters)
-            gradient = embeddings[index].grad
-            # An expert may have computed something once for all parts, so the graph is kept.
-            return torch.autograd.grad(
-                output, parameters, gradient, retain_graph=True, allow_unused=True
-            )
+        gradients = [embedding.grad for embedding in embeddings]
+        if in_lanes:
+            backward_in_lanes(output_of_part, gradients, expert)
+        else:
+            backward_in_turn(output_of_part, gradients)
 
-        # The sum is taken here, in one order, so that it has the same bits in every run.
-        for gradients in map_passes(gradients_of_part, range(len(parts))):
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                if gradient is not None:
-                    _add_gradient(parameter, gradient)
+    def _encode(self, expert: Expert | None, part: Part) -> Tensor:
+        modality, inputs, features = part
+        return self.backbone.encode(modality, inputs, expert, features_for(expert, features))
+
+    def _step(self, batch: RetrievalBatch, images: Tensor, texts: Tensor, part_size: int) -> Step:
+        backbone = self.backbone
+
+        @torch.no_grad()
+        def outputs_of(teacher: Expert | None) -> Outputs:
+            tokens = backbone.runtime.upload(backbone.tokens(batch.texts, teacher))
+            parts = _parts(batch._replace(inputs=batch.inputs | {"text": tokens}), part_size)
+            embeddings = torch.cat([self._encode(teacher, part) for part in parts])
+            teachers_images, teachers_texts = embeddings.chunk(2)
+            return self._outputs(teachers_images, teachers_texts, batch.same_image)
+
+        return Step(self._outputs(images, texts, batch.same_image), outputs_of)
+
+    def _outputs(self, images: Tensor, texts: Tensor, same_image: Tensor) -> Outputs:
+        cosines = images @ texts.T
+        rankings = [Ranking(cosines, same_image), Ranking(cosines.T, same_image)]
+        embeddings: dict[Modality, Tensor] = {"image": images, "text": texts}
+        return Outputs(rankings, self.backbone.logit_scale, embeddings, boxes=None)
+
+    def run_through(self, batch: RetrievalBatch, expert: Expert) -> None:
+        for part in _parts(batch, images_per_pass(self.backbone)):
+            self._encode(expert, part)
 
     def queries(self, examples: Sequence[Example], modality: Modality) -> list[Example]:
         if modality == "text":
@@ -145,6 +169,10 @@ class Retrieval(Track):
         features: Tensor | None = None,
     ) -> Tensor:
         return encode_all(self.backbone, modality, inputs, expert, features)
+
+    def mix(self, outputs: Tensor, weights: Tensor) -> Tensor:
+        """The weighted mean of the embeddings, at unit length."""
+        return F.normalize((weights[..., None] * outputs).sum(1), dim=1)
 
     def rank_queries(
         self, queries: dict[Modality, list[Example]], outputs: dict[Modality, Tensor]
@@ -169,10 +197,14 @@ class Retrieval(Track):
         return {"image": images._asdict(), "text": texts._asdict()}
 
 
-def _add_gradient(parameter: Tensor, gradient: Tensor) -> None:
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    parameter.grad += gradient
+def _parts(batch: RetrievalBatch, size: int) -> list[Part]:
+    """The images first, and then the texts."""
+    count = len(batch.ignored)
+    return [
+        (modality, *part)
+        for modality, inputs in batch.inputs.items()
+        for part in micro_batches((inputs, batch.features.get(modality)), count, size)
+    ]
 
 
 def _numbers(keys: Iterable[str]) -> Tensor:

@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
-from benchmark.config.method_source import describe_error
+from benchmark.config import classes
+from benchmark.config.backbone_defaults import backbone_defaults
 from benchmark.config.resolve import resolve
+from benchmark.config.user_code import describe_error
 from benchmark.engine.launch import Launch
 from benchmark.engine.memo import Memo
+from benchmark.engine.query_set import Learned, QuerySet
 from benchmark.engine.resume import ResumeState
 from benchmark.engine.runner import Runner
 from benchmark.engine.timing import Timing
@@ -24,14 +28,13 @@ from benchmark.verification.miniatures import MINIATURES
 
 _LAYERS = 12  # as in every default backbone
 _SMALL = {
-    "device": "cpu",
     "precision": "fp32",
-    "model.image_size": None,
     "dataset.test_cap": 4,
     "dataset.train_cap": 8,
     "epochs": 2,
 }
 _ROUNDING = 1e-3
+_DRIFT = 0.05
 
 
 class Finding(NamedTuple):
@@ -77,12 +80,14 @@ class _Trial:
         first, second = runner.dataset.tasks
         runner.learner.freeze(runner.learner.begin(first))
         expert = runner.learner.begin(second)
-        if not (expert and runner.method.trains):
+        parameters = expert.named_parameters() if expert and runner.method.trains else ()
+        trained = {name: p for name, p in parameters if p.requires_grad}
+        if not (expert and trained):
             return None
-        trainer = runner.trainer(0 if runner.settings.train.all_tasks else 1, expert)
+        stage = 0 if runner.settings.train.all_tasks else 1
+        trainer = runner.training.begin(runner.method, stage, expert)
         trainer.run_epoch(0, lambda _: None)  # A factor that starts at zero hides its partner's.
-        trainer.gradients(trainer.batch(range(4), 0))
-        trained = {name: p for name, p in expert.named_parameters() if p.requires_grad}
+        trainer.gradients.compute(next(trainer.batches.load([range(4)], 0, expert)))
         idle = [name for name, p in trained.items() if p.grad is None or not p.grad.any()]
         if idle:
             return (
@@ -118,7 +123,7 @@ class _Trial:
 
     @cached_property
     def is_repeatable(self) -> bool:
-        return _learned(self.trained) == _learned(self._run("second"))
+        return _learned_alike(self.trained, self._run("second"))
 
     def repeats(self) -> str | None:
         if not self.is_repeatable:
@@ -141,7 +146,7 @@ class _Trial:
             with contextlib.suppress(_Stopped):
                 launch.run()
                 break
-        if _learned(runner) != _learned(self.trained):
+        if not _learned_alike(runner, self.trained):
             return (
                 "A run that was stopped and resumed learned other weights. Keep what outlives a "
                 "step or a task in `self.memory`, or in an expert's buffers."
@@ -152,10 +157,12 @@ class _Trial:
         if self.batch_free():  # Then fresh outputs differ for that reason alone.
             return None
         runner = self.trained
-        (evaluator,) = runner.evaluators
+        (evaluator,) = runner.testing.evaluators.values()
         experts = [runner.method.expert(task) for task in runner.dataset.tasks]
-        fresh = evaluator.evaluate(experts, runner.routers, Memo({}), Timing())
-        again = evaluator.evaluate(experts, runner.routers, runner.memo, Timing())
+        fresh, again = (
+            evaluator.evaluate(Learned(experts, runner.routers, memo), Timing())
+            for memo in (Memo({}), runner.testing.memo)
+        )
         scores = [name for name in fresh if name.endswith("/score")]
         if not _agree([fresh[name] for name in scores], [again[name] for name in scores]):
             return (
@@ -164,13 +171,36 @@ class _Trial:
             )
         return None
 
+    def routes_alone(self) -> str | None:
+        runner = self.trained
+        restored = runner.learner.afresh()
+        restored.restore(runner.folder.path, runner.dataset.tasks)
+        experts = [runner.method.expert(task) for task in runner.dataset.tasks]
+        in_run = Learned(experts, runner.routers, Memo({}))
+        reloaded = Learned(experts, restored.routers, Memo({}))
+        for modality, router in runner.routers.items():
+            if router.ignores_features:
+                continue
+            together = self._test_set.routes(modality, range(8), in_run)
+            alone = [self._test_set.routes(modality, range(n, n + 1), reloaded) for n in range(8)]
+            if not _agree([together], [torch.cat(alone)]):
+                return (
+                    "A query alone, with a reloaded router, gets another route. Let `route` read "
+                    "only `self.keys` and each query's own feature."
+                )
+        return None
+
+    @property
+    def _test_set(self) -> QuerySet:
+        (evaluator,) = self.trained.testing.evaluators.values()
+        return evaluator.test_set
+
     def _outputs(self, expert: Expert | None, size: int) -> list[Tensor]:
         """For each modality, eight test queries in batches of `size`."""
-        (evaluator,) = self.trained.evaluators
         batches = torch.arange(8).split(size)
         return [
-            torch.cat([evaluator.compute(modality, expert, rows.tolist()) for rows in batches])
-            for modality in evaluator.queries
+            torch.cat([self._test_set.compute(modality, expert, rows.tolist()) for rows in batches])
+            for modality in self._test_set.queries
         ]
 
 
@@ -189,8 +219,21 @@ class _StoppingState(ResumeState):
         raise _Stopped
 
 
-def _learned(runner: Runner) -> list[bytes]:
-    return [path.read_bytes() for path in sorted(runner.folder.path.glob("weights/*"))]
+def _learned_alike(first: Runner, second: Runner) -> bool:
+    """To the bit on a CPU. A GPU adds in an order of its own, and Adam amplifies that."""
+    ours, theirs = (
+        [load_file(path) for path in sorted(runner.folder.path.glob("weights/*"))]
+        for runner in (first, second)
+    )
+    tolerance = 0.0 if first.learner.device.type == "cpu" else _DRIFT
+    for one, other in zip(ours, theirs, strict=True):
+        for name, tensor in one.items():
+            if name not in other or tensor.shape != other[name].shape:
+                return False
+            difference = (tensor.double() - other[name].double()).norm()
+            if difference > tolerance * max(1, tensor.double().norm()):
+                return False
+    return True
 
 
 def _agree(first: list[Tensor], second: list[Tensor]) -> bool:
@@ -206,27 +249,43 @@ _PROMISES: dict[str, Callable[[_Trial], str | None]] = {
     "gradients arrive": _Trial.gradients,
     "save and load agree": _Trial.reloads,
     "results do not depend on the batch": _Trial.batch_free,
+    "a query is routed alone": _Trial.routes_alone,
     "a seed repeats": _Trial.repeats,
     "a resumed run equals an uninterrupted one": _Trial.resumes,
     "remembered outputs equal fresh ones": _Trial.remembered,
 }
 
 
+def _models(flags: Mapping[str, Any], folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For each track, the flags of its model: a miniature, unless the user names a backbone."""
+    if "backbone" in flags:
+        track = backbone_defaults(classes.locate("backbone", flags["backbone"], Path())).track
+        yield track, {"suite": MINIATURES[track][0]}
+        return
+    if "weights" in flags:
+        raise BenchmarkError("Name the --backbone that these --weights are for.")
+    for track, (suite, save) in MINIATURES.items():
+        (folder / track).mkdir()
+        weights = str(save(folder / track, _LAYERS))
+        yield track, {"suite": suite, "weights": weights, "model.image_size": None}
+
+
 def findings(flags: Mapping[str, Any]) -> Iterator[Finding]:
     """`flags` name the method and any of its settings."""
-    resolve(flags, shared=True)  # A mistyped setting is the user's mistake, not the method's fault.
-    for track, (suite, save) in MINIATURES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            weights = str(save(Path(folder), _LAYERS))
-            trial = _Trial({**flags, **_SMALL, "suite": suite, "weights": weights}, Path(folder))
-            for promise, check in _PROMISES.items():
-                try:
-                    with progress.without_notes():
-                        fault = check(trial)
-                except Exception as error:
-                    fault = (
-                        str(error) if isinstance(error, BenchmarkError) else describe_error(error)
-                    )
-                yield Finding(track, promise, fault)
-                if fault and check is _Trial.runs:
-                    break
+    with tempfile.TemporaryDirectory() as folder:
+        for track, model in _models(flags, Path(folder)):
+            chosen = {"device": "cpu", **flags, **_SMALL, **model}
+            resolve(chosen, shared=True)  # A mistyped setting is no fault of the method.
+            yield from _findings_of(_Trial(chosen, Path(folder, f"{track}-runs")), track)
+
+
+def _findings_of(trial: _Trial, track: str) -> Iterator[Finding]:
+    for promise, check in _PROMISES.items():
+        try:
+            with progress.without_notes():
+                fault = check(trial)
+        except Exception as error:
+            fault = str(error) if isinstance(error, BenchmarkError) else describe_error(error)
+        yield Finding(track, promise, fault)
+        if fault and check is _Trial.runs:
+            break

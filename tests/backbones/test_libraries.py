@@ -9,7 +9,7 @@ from torchvision.ops import box_convert
 from transformers import AutoProcessor, AutoTokenizer, OwlViTForObjectDetection, SiglipModel
 
 from benchmark.backbones import clip
-from benchmark.backbones.base import Pairs
+from benchmark.backbones.grounding import Pairs
 from benchmark.data.examples import Text
 from tests.support import formats, miniatures, parts, seeded
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 
 from benchmark.backbones import weights
 from benchmark.backbones.glip.checkpoint import load_modules
-from benchmark.backbones.loading import backbone_class
 from benchmark.compute import cpu_kernels
+from benchmark.config.classes import backbone_class
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import Text
 from benchmark.errors import BenchmarkError

@@ -32,10 +32,10 @@ def test_a_training_step_never_waits_for_the_gpu(small, backbone, precision):
     expert = [built.begin(task) for task in built.dataset.tasks][-1]
     trainer, batch = built.trainer(expert), built.batch(expert, 4)
     for _ in range(5):
-        trainer._step(batch, 0)
+        trainer.step(batch, 0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = trainer._step(batch, 0)
+        losses = trainer.step(batch, 0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(loss.isfinite() for loss in losses.values())
@@ -56,7 +56,7 @@ def test_an_interrupted_run_resumes(small, backbone, monkeypatch):
     flags, run_epoch = small(backbone, device="cuda", precision="auto", epochs=2), Trainer.run_epoch
 
     def interrupted(self, epoch, advance):
-        if epoch and self.examples[0].task == "animal":
+        if epoch and self.task == "animal":
             raise KeyboardInterrupt
         return run_epoch(self, epoch, advance)
 
@@ -76,4 +76,4 @@ def test_a_batch_too_large_for_the_gpu_is_split(small):
         assert trainer.run_epoch(0, lambda _: None)["token"] > 0
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert trainer._micro_batch_size < 32
+    assert trainer.gradients.micro_batch.size < 32

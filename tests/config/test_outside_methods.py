@@ -11,7 +11,7 @@ import yaml
 
 from benchmark import api
 from benchmark.config import catalog
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import Layer, resolve
 from benchmark.runs.results import Results
 from tests.support import parts
@@ -91,9 +91,7 @@ def test_a_built_in_method_keeps_its_settings_under_any_name_and_in_a_subclass()
 
 
 def test_a_subclass_keeps_its_parents_rate_among_the_built_in_methods(monkeypatch):
-    monkeypatch.setattr(
-        "benchmark.config.method_source.built_in_lineage", lambda _: ["joint", "lora"]
-    )
+    monkeypatch.setattr("benchmark.config.classes.built_in_lineage", lambda *_: ["joint", "lora"])
     assert resolve({"method": "joint"}).train.rate == resolve({"method": "lora"}).train.rate
 
 

@@ -8,8 +8,8 @@ import torch
 
 from benchmark import api
 from benchmark.config import catalog, schema
+from benchmark.config.classes import method_class
 from benchmark.config.ignored import ignored_settings
-from benchmark.config.method_source import method_class
 from benchmark.config.resolve import FIELDS, Layer, resolve
 from benchmark.data.examples import Example, Text
 from benchmark.data.photos import Photo
@@ -65,6 +65,14 @@ CHANGES = {
     "train.crop": ("siglip", 0.5, {}),
     "train.mask_same_image": ("siglip", False, {"own": True}),
     "train.all_tasks": ("siglip", True, {"method": "sequential"}),
+    "train.replay": ("siglip", 0.25, {}),
+    "train.replay_equal": (
+        "siglip",
+        True,
+        {"train.replay": 0.2, "dataset.task_names": "food,animal,person"},
+    ),
+    "eval.transfer": ("siglip", True, {}),
+    "eval.stale_index": ("siglip", True, {}),
     "eval.match": ("siglip", "pair", {"own": True}),
 }
 # These say where things lie or how work is divided, and must change no result.
@@ -84,6 +92,8 @@ TESTED_ELSEWHERE = {
     "model.tokenizer",  # test_settings.py
     "model.annotated_spans",  # parity/
     "train.noise",  # test_training.py
+    "train.reference",  # engine/test_other_data.py
+    "eval.retention",  # engine/test_other_data.py
     "eval.overlap",  # below
 }
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmark.config import catalog, schema, yaml_files
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import FIELDS, Layer, resolve
 from benchmark.errors import BenchmarkError
 

@@ -9,6 +9,7 @@ from benchmark.data.photos import Photo
 from benchmark.engine.evaluation import Evaluator
 from benchmark.engine.features import Features
 from benchmark.engine.memo import Memo
+from benchmark.engine.query_set import Learned, QuerySet
 from benchmark.engine.timing import Timing
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.routing.kmeans import NearestCentre
@@ -41,11 +42,12 @@ class Bench:
         self.tasks = list(built.dataset.splits["test"].values())
 
     def evaluate(self, stage=2, memo=None, tasks=None):
-        evaluator = Evaluator(self.built.track, "test", tasks or self.tasks, self.features)
+        test_set = QuerySet(self.built.track, "test", "test", tasks or self.tasks, self.features)
         routers = {m: NearestCentre(m, 0) for m in self.keys}
         for modality, router in routers.items():
             router.keys = self.keys[modality][: stage + 1]
-        return evaluator.evaluate(self.experts[: stage + 1], routers, memo or Memo({}), Timing())
+        learned = Learned(self.experts[: stage + 1], routers, memo or Memo({}))
+        return Evaluator(test_set, 3).evaluate(learned, Timing())
 
 
 def test_remembered_evaluation_equals_a_fresh_one_and_repeats_no_work(small, backbone, monkeypatch):

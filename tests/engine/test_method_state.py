@@ -161,7 +161,7 @@ class Mine(Method):
         expert = built.begin()
         with pytest.MonkeyPatch.context() as patched:
             patched.setattr(type(built.backbone), "cpu_batch", 4)
-            built.trainer(expert).gradients(built.batch(expert, 8))
+            built.trainer(expert).gradients.compute(built.batch(expert, 8))
         gradients.append(torch.cat([p.grad.flatten() for p in expert.parameters()]))
     assert relative_error(*gradients) < 1e-4
 

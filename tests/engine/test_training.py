@@ -15,7 +15,8 @@ from benchmark.compute import cpu_kernels
 from benchmark.config import catalog
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import Text
-from benchmark.engine.training import Trainer, learning_rate
+from benchmark.engine.batches import Batches
+from benchmark.engine.training import learning_rate
 from benchmark.tracks.retrieval import _random_crop, contrastive_loss
 from tests.support import parts
 from tests.support.commands import refusal, rows, run
@@ -26,7 +27,7 @@ def gradient(flags, count=5, prepare=lambda built: None):
     built = parts.build(flags)
     expert = built.begin()
     prepare(built)
-    losses = built.trainer(expert).gradients(built.batch(expert, count))
+    losses = built.trainer(expert).gradients.compute(built.batch(expert, count))
     return {n: loss.item() for n, loss in losses.items()}, torch.cat(
         [p.grad.flatten() for p in expert.parameters()]
     )
@@ -120,19 +121,13 @@ def test_a_last_batch_of_one_and_fewer_items_than_keys_or_k(small, backbone):
     assert len(rows(folder / "recall.csv")) == (18 if backbone == "siglip" else 9)
 
 
-def test_one_text_takes_each_images_texts_in_turn(small, monkeypatch):
+def test_one_text_takes_each_images_texts_in_turn(small):
     built = parts.build(small("siglip", epochs=3))
     # Generated scenes have one text each, so the flag is refused on them.
     force_setattr(built.settings.train, "one_text", True)
-    scenes, taken = built.examples()[:2], []
-    examples = [e._replace(text=Text(words)) for e in scenes for words in "abc"]
-    trainer = Trainer(built.track, built.begin(), lambda _: {}, examples, {})
-    batch = trainer.batch
-    monkeypatch.setattr(
-        trainer, "batch", lambda rows, seed: taken.append(rows) or batch(rows, seed)
-    )
-    for epoch in range(3):
-        trainer.run_epoch(epoch, lambda _: None)
+    examples = [e._replace(text=Text(words)) for e in built.examples()[:2] for words in "abc"]
+    batches = Batches(built.track, examples, {})
+    taken = [rows for epoch in range(3) for rows in batches.rows_of(epoch)]
     assert [sorted(row // 3 for row in chosen) for chosen in taken] == [[0, 1]] * 3
     assert sorted(row for chosen in taken for row in chosen) == list(range(6))
 
@@ -156,11 +151,11 @@ def test_sgd_starts_from_zero_momentum_even_if_fp16_skips_the_first_step(small):
         trainer, batch = built.trainer(expert), built.batch(expert, 2)
         before = parameters_to_vector(expert.parameters()).detach()
         if overflows_first:
-            trainer.scaler = torch.GradScaler("cpu", 2.0**100)
-            trainer._step(batch, 0.1)
+            trainer.gradients.scaler = torch.GradScaler("cpu", 2.0**100)
+            trainer.step(batch, 0.1)
             assert parameters_to_vector(expert.parameters()).equal(before)
-        trainer.scaler = torch.GradScaler("cpu", 1.0)
-        trainer._step(batch, 0.1)
+        trainer.gradients.scaler = torch.GradScaler("cpu", 1.0)
+        trainer.step(batch, 0.1)
         assert not parameters_to_vector(expert.parameters()).equal(before)
         return parameters_to_vector(expert.parameters())
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmark.backbones.base import Pairs
+from benchmark.backbones.grounding import Pairs
 from benchmark.data.examples import Text
 from benchmark.engine.memo import expert_digest
 from tests.support import parts
@@ -19,7 +19,10 @@ def prompt_gradients(built):
     expert.whole_prompts = torch.nn.ParameterDict(prompts)
     expert.prompts = lambda: prompts
     built.track.accumulate(
-        built.batch(expert, 2), expert, None, lambda losses: sum(losses.values()).backward()
+        built.batch(expert, 2),
+        expert,
+        None,
+        lambda losses, *_, **__: sum(losses.values()).backward(),
     )
     return {m: prompt.grad.flatten(1).any(1).tolist() for m, prompt in prompts.items()}
 
@@ -86,7 +89,7 @@ def test_lpi_ps_image_slots_depend_on_the_expression_and_lpi_ms_do_not(small, ba
 def test_maple_on_glip_sees_the_expression_only_in_the_standard_recipe(small, recipe, depends):
     built = parts.build(small("glip", "maple", recipe=recipe))
     expert, pairs = for_two_expressions(built)
-    first, second = built.backbone.detect(pairs, expert)
+    first, second = built.backbone.detect(built.backbone.predictions(pairs, expert), pairs.tokens)
     assert first.any()
     assert bool((first - second).abs().max() > 1e-4) == depends
 

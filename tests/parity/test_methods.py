@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmark.backbones.base import Pairs
 from benchmark.backbones.glip import atss
 from benchmark.backbones.glip.anchors import Anchors
 from benchmark.backbones.glip.bert import valid_tokens
+from benchmark.backbones.grounding import Pairs
 from benchmark.data.examples import SUPER_CATEGORIES
 from benchmark.tracks.grounding import GroundingBatch
 from tests.parity.comparisons import as_maps, assert_same_boxes
@@ -61,7 +61,7 @@ def test_features_and_boxes(case, paper_run, method):
         module.register_forward_hook(lambda _, ins, out, name=name: seen.update({name: (ins, out)}))
         for name, module in watched.items()
     ]
-    found = run.backbone.detect(pairs, expert).cpu()
+    found = run.backbone.detect(run.backbone.predictions(pairs, expert), pairs.tokens).cpu()
     for hook in hooks:
         hook.remove()
 
@@ -97,13 +97,15 @@ def test_losses_and_gradients(case, paper_run, method):
     run, expected = paper_run(method), case.arrays(method)
     expert, pairs = prepared(case, run)
     anchors = Anchors(run.backbone.anchors.boxes.cpu(), run.backbone.anchors.counts)
-    batch = GroundingBatch(pairs, run.backbone.runtime.upload(atss.match(case.boxes, anchors)))
+    matches = run.backbone.runtime.upload(atss.match(case.boxes, anchors))
+    batch = GroundingBatch(pairs, matches, case.boxes, case.texts)
     if expert is None:
-        losses = {name: 0.8 * loss for name, loss in run.backbone.losses(*batch, None).items()}
+        unweighted = run.backbone.losses(run.backbone.predict(pairs, None), pairs.tokens, matches)
+        losses = {name: 0.8 * loss for name, loss in unweighted.items()}
     else:
         trainer = run.trainer(expert)
-        losses = trainer.gradients(batch)
-        if extra := trainer.extra_losses({}):
+        losses = trainer.gradients.compute(batch)
+        if extra := run.method.extra_losses(trainer.task, {}):
             totals = [parameter.grad for parameter in expert.parameters()]
             expert.zero_grad()
             sum(extra.values()).backward()
@@ -122,9 +124,8 @@ def test_the_gradient_of_the_box_losses_alone(case, paper_run):
     run = paper_run("lpi_p")
     expert, pairs = prepared(case, run)
     anchors = Anchors(run.backbone.anchors.boxes.cpu(), run.backbone.anchors.counts)
-    losses = run.backbone.losses(
-        pairs, run.backbone.runtime.upload(atss.match(case.boxes, anchors)), expert
-    )
+    matches = run.backbone.runtime.upload(atss.match(case.boxes, anchors))
+    losses = run.backbone.losses(run.backbone.predict(pairs, expert), pairs.tokens, matches)
     (0.8 * (losses["box"] + losses["centerness"])).backward()
     assert_gradients(expert, "lpi_p", case.arrays("lpi_p"), "grad_loc", 2e-2)
 

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import SUPER_CATEGORIES, Text
 from benchmark.data.selection import clean_caption
+from benchmark.engine.batches import Batches
 from benchmark.engine.training import Trainer
 from benchmark.tracks.retrieval import RetrievalBatch
 from tests.support import parts, seeded
@@ -64,11 +65,9 @@ def test_lpi_on_the_fifth_task(built, expected):
         features = built.backbone.encode(modality, inputs[modality], expert).detach()
         assert_close(features.numpy(), expected[f"{modality}_features"], atol=1e-5, rtol=0)
 
-    def extra_losses(features):
-        return built.method.extra_losses(task, features)
-
-    trainer = Trainer(built.track, expert, extra_losses, built.examples(), {})
-    losses = trainer.gradients(RetrievalBatch(inputs, torch.zeros(3, 3, dtype=bool), {}))
+    trainer = Trainer(built.method, task, expert, Batches(built.track, built.examples(), {}))
+    own = torch.eye(3, dtype=bool)
+    losses = trainer.gradients.compute(RetrievalBatch(inputs, own, own & ~own, {}, ()))
     for ours, theirs in {"contrastive": "base", "alignment": "alignment", "task": "task"}.items():
         assert losses[ours].item() == pytest.approx(expected[f"loss.{theirs}_loss"], rel=1e-4)
     for name, factor in expert.named_parameters():
@@ -94,7 +93,7 @@ def test_the_recipe_has_their_training_settings():
 def test_their_l2p_prompts_the_image_alone_and_leaves_its_keys(small):
     built = parts.build(small("clip", "l2p", recipe="paper"))
     expert = built.begin()
-    losses = built.trainer(expert).gradients(built.batch(expert, 3))
+    losses = built.trainer(expert).gradients.compute(built.batch(expert, 3))
     assert list(losses) == ["contrastive"]
     reached = {name: p.grad is not None for name, p in expert.named_parameters()}
     assert reached == {"pool.image": True, "key.image": False}

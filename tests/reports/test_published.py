@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.config.method_source import method_class, method_digest
+from benchmark.config.classes import method_class
+from benchmark.config.user_code import class_digest
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.qualitative import grids
 from benchmark.runs.identity import RESULTS_VERSION, identify
@@ -32,7 +33,7 @@ def test_the_published_runs_have_todays_settings_and_method_sources():
     jobs = read_sweep(RESULTS / "grid.yaml", {"precision": stored[0]["precision"]})
     assert len(jobs) == len(stored)
     for name, settings in jobs:
-        today = identify(settings, {"method source": method_digest(method_class(settings.method))})
+        today = identify(settings, {"method source": class_digest(method_class(settings.method))})
         assert any(today.items() <= identity.items() for identity in stored), name
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.covariance import oas
 from sklearn.linear_model import RidgeClassifier
 
-from benchmark.config import catalog
+from benchmark.config.classes import router_class
 from benchmark.engine.runner import Runner
 from benchmark.engine.training import Trainer
 from benchmark.runs.results import Results
@@ -21,7 +21,7 @@ _SIZES = st.lists(st.integers(2, 30), min_size=3, max_size=5)
 
 
 def fitted(name, tasks, modality="image"):
-    router = catalog.router_class(name)(modality, 0)
+    router = router_class(name)(modality, 0)
     for features in tasks:
         router.keys.append(router.fit(features, None))
     return router

@@ -13,8 +13,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmark.config import catalog, method_source
+from benchmark.config import catalog
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import resolve
+from benchmark.config.user_code import class_digest
 from benchmark.engine import launch
 from benchmark.engine.launch import Launch
 from benchmark.reports.comparisons import comparisons, find_runs
@@ -28,14 +30,18 @@ from tests.support.commands import call, refusal, results_of, rows, run
 
 HEADERS = {
     "recall.csv": "split,direction,stage,task,k,recall,queries",
-    "summary.csv": "split,direction,k,final,average,forgetting,pooled,routing_cost",
+    "summary.csv": "split,direction,k,final,average,forgetting,pooled,routing_cost,"
+    "backward_transfer,transfer,stale_index,retention",
     "routing.csv": "split,modality,stage,task,accuracy,queries",
     "timing.csv": "phase,items,seconds",
 }
 
 
-@pytest.mark.parametrize("backbone", ["owlvit", "siglip", "clip"])
-@pytest.mark.parametrize("method", catalog.entries("method"))
+@pytest.mark.parametrize(
+    ("backbone", "method"),
+    # `verify-method`'s tests take every method through the other two backbones.
+    [("owlvit", "lpi_p"), ("siglip", "lpi_p"), *(("clip", m) for m in catalog.entries("method"))],
+)
 def test_every_method_writes_a_whole_folder(small, backbone, method):
     status, out, _ = call("run", **small(backbone, method))
     assert status == 0
@@ -45,15 +51,14 @@ def test_every_method_writes_a_whole_folder(small, backbone, method):
     assert list(folder.glob("thumbnails/*.jpg"))
     assert not (folder / "resume").exists()
     if method != "zero_shot":
-        routed = method_source.method_class(method).per_task
+        routed = method_class(method).per_task
         phases = {"train", "evaluate", *(("keys", "route") if routed else ())}
         assert phases <= {row["phase"] for row in rows(folder / "timing.csv")}
         stored = load_file(folder / "weights/task-01.safetensors")
         learned = sum(t.numel() for name, t in stored.items() if name.startswith("expert."))
-        assert (
-            learned
-            == json.loads((folder / "provenance.json").read_text())["trained_parameters"]["animal"]
-        )
+        provenance = Results(folder).provenance
+        assert learned >= max(provenance.trained_parameters.values()) > 0
+        assert provenance.kept_bytes >= 4 * provenance.trained_parameters["vehicle"]
         assert ("keys.image" in stored) == routed
 
 
@@ -123,9 +128,10 @@ def test_a_changed_input_never_meets_the_old_numbers(small, tmp_path, monkeypatc
     elif change == "annotations":
         formats.table(root, formats.table_rows()[1:])
     elif change == "source":
-        sources = source_digest(catalog.find("method", name) for name in ("lpi_p", "lpi_m"))
-        assert method_source.method_digest(method_source.method_class("lpi_p")) == sources
-        monkeypatch.setattr("benchmark.engine.launch.method_digest", lambda _: "edited")
+        names = ("lpi_p", "lpi_m", "_lpi_losses")
+        sources = source_digest(catalog.METHODS / f"{name}.py" for name in names)
+        assert class_digest(method_class("lpi_p")) == sources
+        monkeypatch.setattr("benchmark.runs.identity.class_digest", lambda _: "edited")
     else:
         flags |= {"precision": "bf16"} if change == "precision" else {"options.rank": 2}
     assert "holds a different run" in refusal("run", **flags, out=folder)

@@ -1,19 +1,20 @@
 """A run's parts, put together as `launch.run` does, for tests that look between them."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 
 from benchmark.backbones.encoding import encode_all
-from benchmark.backbones.loading import backbone_class
 from benchmark.compute.runtime import Runtime
 from benchmark.config import catalog
-from benchmark.config.method_source import method_class
+from benchmark.config.classes import backbone_class, method_class
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import tower_input
 from benchmark.data.loading import load_dataset
+from benchmark.engine.batches import Batches
 from benchmark.engine.building import build_method
+from benchmark.engine.features import Features
+from benchmark.engine.task_data import OwnData
 from benchmark.engine.training import Trainer
 from benchmark.tracks import TRACKS
 from benchmark.utils.storage import Cache
@@ -46,9 +47,33 @@ class Parts:
         return self.dataset.splits[split][self.dataset.tasks[0]]
 
     def trainer(self, expert):
-        extra_losses = partial(self.method.extra_losses, self.task)
+        self.method.during_task.clear()
+        with torch.no_grad():
+            self.method.before_training(self.task, self.data())
         examples = self.dataset.splits["train"][self.task]
-        return Trainer(self.track, expert, extra_losses, examples, self.features(expert, examples))
+        batches = Batches(self.track, examples, self.features(expert, examples))
+        return Trainer(self.method, self.task, expert, batches)
+
+    def data(self):
+        features = Features(self.backbone, self.dataset.splits, self.settings.weights, self.cache)
+        examples = self.dataset.splits["train"][self.task]
+        return OwnData(self.track, self.method, self.task, examples, features)
+
+    def learn(self, task):
+        """A task from its beginning to its end, for one epoch."""
+        expert = self.begin(task)
+        self.trainer(expert).run_epoch(0, lambda _: None)
+        self.end()
+        return expert
+
+    @torch.no_grad()
+    def end(self):
+        self.method.experts[self.task].eval()
+        self.method.after_training(self.task, self.data())
+
+    @property
+    def cache(self):
+        return Cache(self.settings.cache)
 
     def features(self, expert, examples):
         return {
@@ -85,7 +110,9 @@ def build(flags):
         backbone,
         track,
         dataset,
-        build_method(method_class(settings.method), settings, backbone, dataset.all_tasks),
+        build_method(
+            method_class(settings.method), settings, backbone, dataset.all_tasks, len(dataset.tasks)
+        ),
     )
 
 

@@ -56,7 +56,7 @@ def test_a_built_in_method_passes(method):
 def test_the_tutorials_method_passes():
     status, out, _ = call("verify-method", TUTORIAL)
     assert status == 0, out
-    assert len(out.splitlines()) == 16
+    assert len(out.splitlines()) == 18
 
 
 @pytest.mark.usefixtures("_shallow")
@@ -81,3 +81,12 @@ def test_the_manuals_method_with_a_memory_passes():
     ]
     Path("anchored.py").write_text(source)
     assert api.verify("anchored.py") == []
+
+
+@pytest.mark.usefixtures("_shallow")
+def test_the_second_tutorial_is_short_is_in_the_manual_and_passes():
+    path = TUTORIAL.with_name("distilled_lora.py")
+    source = path.read_text(encoding="utf-8")
+    assert len(source.splitlines()) <= 40
+    assert source in (path.parents[1] / "docs/adding-a-method.md").read_text(encoding="utf-8")
+    assert api.verify(path) == []

@@ -3,21 +3,23 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from benchmark.backbones.base import TOP_BOXES, GroundingBackbone, Pairs
 from benchmark.backbones.glip import atss
 from benchmark.backbones.glip.anchors import STRIDES, Anchors, best_boxes, decode, mean_over
 from benchmark.backbones.glip.bert import BertTower, valid_tokens
 from benchmark.backbones.glip.checkpoint import GlipModules, load_modules
 from benchmark.backbones.glip.head import Geometry, Predictions
 from benchmark.backbones.glip.swin import SwinTower
+from benchmark.backbones.grounding import TOP_BOXES, GroundingBackbone, Pairs
+from benchmark.backbones.towers import Tokens
 from benchmark.backbones.weights import hub_files, model_files
 from benchmark.errors import BenchmarkError
-from benchmark.method import Expert
+from benchmark.method import Expert, Losses
 from benchmark.settings import Settings
 
 _WEIGHTS_FILE = "glip_a_tiny_o365.pth"
@@ -33,7 +35,17 @@ class Glip(GroundingBackbone):
     std = (0.229, 0.224, 0.225)
     resample = Image.Resampling.BILINEAR
     cpu_batch = 2
-    attention_weights = r"(attn\.(qkv|proj)|attention\.(self\.\w+|output\.dense))\.weight"
+    layer_weights: ClassVar = {  # Swin's name, or BERT's, or both
+        "qkv": r"attn\.qkv\.weight",
+        "query": r"self\.query\.weight",
+        "key": r"self\.key\.weight",
+        "value": r"self\.value\.weight",
+        "attention_output": r"(attn\.proj|attention\.output\.dense)\.weight",
+        "mlp_norm": r"norm2\.weight",
+        "mlp_in": r"(mlp\.0|intermediate\.dense)\.weight",
+        "mlp_out": r"(mlp\.3|\d\.output\.dense)\.weight",
+    }
+    constant_weights = r"first_anchors\.\d|head\.log_scale"
 
     @classmethod
     def locate(cls, settings: Settings) -> list[Path]:
@@ -71,11 +83,14 @@ class Glip(GroundingBackbone):
         )
         if not (expert and expert.rescores_boxes):
             return predictions
-        assert pairs.tokens.positive is not None
-        boxes = decode(predictions.deltas, self.anchors.boxes) / self.image_size
-        logits = mean_over(pairs.tokens.positive, predictions.logits)
+        logits, boxes = self.candidates(predictions, pairs.tokens)
         added = self.rescoring(expert, pairs.tokens, boxes, logits)
         return predictions._replace(logits=predictions.logits + added[..., None])
+
+    def candidates(self, predictions: Predictions, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        assert tokens.positive is not None
+        boxes = decode(predictions.deltas, self.anchors.boxes) / self.image_size
+        return mean_over(tokens.positive, predictions.logits), boxes
 
     def targets(self, boxes: Tensor, sizes: Tensor, mirrored: Tensor) -> atss.Matches:
         # GLIP's corners include the box's last pixel.
@@ -85,25 +100,19 @@ class Glip(GroundingBackbone):
         corners[mirrored, 0::2] = self.image_size - 1 - corners[mirrored, 0::2].flip(1)
         return atss.match(corners, self._host_anchors)
 
-    def losses(
-        self, pairs: Pairs, targets: Sequence[Tensor], expert: Expert | None
-    ) -> dict[str, Tensor]:
-        tokens = pairs.tokens
+    def losses(self, predictions: Predictions, tokens: Tokens, targets: Sequence[Tensor]) -> Losses:
         matches = atss.Matches(*targets)
         assert tokens.positive is not None
         return atss.detection_losses(
-            self.predict(pairs, expert),
+            predictions,
             matches,
             tokens.positive,
             valid_tokens(tokens),
             self.anchors.boxes,
         )
 
-    def detect(self, pairs: Pairs, expert: Expert | None) -> Tensor:
-        assert pairs.tokens.positive is not None
-        predictions = self.predict(pairs, expert)
-        found = best_boxes(
-            predictions, pairs.tokens.positive, self.anchors, self.image_size, TOP_BOXES
-        )
+    def detect(self, predictions: Predictions, tokens: Tokens) -> Tensor:
+        assert tokens.positive is not None
+        found = best_boxes(predictions, tokens.positive, self.anchors, self.image_size, TOP_BOXES)
         found[..., :4] /= self.image_size
         return found

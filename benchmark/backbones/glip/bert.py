@@ -57,12 +57,16 @@ class BertTower(TextTower):
         return [(first, last) for first, last in ranges if first is not None and last is not None]
 
     def embed(self, inputs: Tokens, inserted: int) -> Stream:
-        hidden = self._with_slots(self.model.embeddings(inputs.ids), inserted)
+        hidden = self.with_slots(self.model.embeddings(inputs.ids), inserted)
         padding = F.pad(~valid_tokens(inputs), (inserted, 0))[:, None, None]
         return Stream(hidden, inserted, torch.where(padding, -torch.inf, 0.0))
 
     def step(self, stream: Stream, layer: int) -> Stream:
         return replace(stream, hidden=self.model.encoder.layer[layer](stream.hidden, stream.mask))
+
+    def is_token(self, stream: Stream) -> Tensor:
+        assert stream.mask is not None
+        return stream.mask[:, 0, 0] == 0
 
     def pool(self, stream: Stream) -> Tensor:
         """The mean of the tokens. GLIP itself pools nothing."""

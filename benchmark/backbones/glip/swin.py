@@ -28,6 +28,7 @@ class Swin(nn.Module):
 class SwinTower(Tower):
     layers = len(_BLOCKS)
     width = 96
+    start_tokens = 0
 
     def __init__(self, swin: Swin, pyramid: FeaturePyramid, runtime: Runtime) -> None:
         self.swin = swin

@@ -37,15 +37,37 @@ _SPLITS = {name.lower(): name for name in SPLITS} | {
 }
 
 
-def layout(path: Path, with_boxes: bool) -> Layout:
+def _table_file(path: Path) -> Path:
     if (path / TABLE_NAME).is_file():
-        path = path / TABLE_NAME
+        return path / TABLE_NAME
     if not path.is_file():
         raise BenchmarkError(
             f"This suite's data must be a CSV or JSON Lines file, or a folder with a {TABLE_NAME}, "
             f"unlike {path}."
         )
-    return Layout("table", [path], lambda: _read(path, with_boxes), published=False)
+    return path
+
+
+def layout(path: Path, with_boxes: bool) -> Layout:
+    table = _table_file(path)
+    return Layout("table", [table], lambda: _read(table, with_boxes), published=False)
+
+
+def images_and_texts(path: Path) -> tuple[Path, list[tuple[str, str]]]:
+    """The file and its sorted rows, for a table that needs no tasks or splits."""
+    table = _table_file(path)
+    pairs = []
+    for line, row in read_rows(table, {name: _COLUMNS[name] for name in ("image", "text")}):
+        try:
+            image = _photo(row)
+            pairs += [(image, " ".join(words.split())) for words in cells.texts(_cell(row, "text"))]
+            if len(pairs) > MOST_RECORDS:
+                raise BenchmarkError(f"over the limit of {MOST_RECORDS:,} texts.")
+        except BenchmarkError as error:
+            raise BenchmarkError(f"{table}, line {line}: {error}") from error
+    if not pairs:
+        raise BenchmarkError(f"{table} has no rows.")
+    return table, sorted(pairs)
 
 
 def _read(path: Path, with_boxes: bool) -> Annotations:
@@ -83,15 +105,21 @@ def _cell(row: dict[str, Any], column: str) -> Any:
     return row[names[0]] if names else None
 
 
+def _photo(row: dict[str, Any]) -> str:
+    image = cells.one_text(_cell(row, "image"), "image")
+    if not image:
+        raise BenchmarkError("the image is empty.")
+    return os.path.normpath(image.replace("\\", "/")).replace(os.sep, "/")
+
+
 def _place(row: dict[str, Any]) -> tuple[str, str, str]:
     """The row's photo, task and split."""
-    image, task, split = (cells.one_text(_cell(row, c), c) for c in ("image", "task", "split"))
-    for column, value in (("image", image), ("task", task)):
-        if not value:
-            raise BenchmarkError(f"the {column} is empty.")
+    photo = _photo(row)
+    task, split = (cells.one_text(_cell(row, column), column) for column in ("task", "split"))
+    if not task:
+        raise BenchmarkError("the task is empty.")
     if split.lower() not in _SPLITS:
         raise unknown_name("split", split, SPLITS)
-    photo = os.path.normpath(image.replace("\\", "/")).replace(os.sep, "/")
     return photo, sys.intern(task), _SPLITS[split.lower()]
 
 

@@ -1,0 +1,69 @@
+"""The batches of each epoch. They depend on the seed alone, so a resumed run gets the same."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from benchmark.data.examples import Example
+from benchmark.method import Expert, Unprompted
+from benchmark.tracks.base import Track
+from benchmark.utils.prefetch import chunks, prefetched
+from benchmark.utils.storage import derived_seed
+
+
+def epoch_groups(examples: Sequence[Example], one_text: bool) -> list[list[int]]:
+    """Groups of rows. An epoch takes one row of each group, and the next epoch the next row."""
+    groups: dict[object, list[int]] = {}
+    for row, example in enumerate(examples):
+        key = example.picture.digest if one_text else row
+        groups.setdefault(key, []).append(row)
+    return list(groups.values())
+
+
+class Batches:
+    def __init__(self, track: Track, examples: Sequence[Example], features: Unprompted) -> None:
+        """`features` have a row an example, and are empty unless the expert reads them."""
+        self.track = track
+        self.examples = examples
+        self.features = features
+        self.settings = track.settings
+        self.runtime = track.backbone.runtime
+
+        rng = random.Random(derived_seed(self.settings.seed, "texts"))
+        groups = epoch_groups(examples, self.settings.train.one_text)
+        self._groups = [rng.sample(rows, len(rows)) for rows in groups]
+        self.samples_per_epoch = len(groups)
+        if self.settings.train.drop_last and len(groups) >= self.settings.batch_size:
+            self.samples_per_epoch -= len(groups) % self.settings.batch_size
+        self.steps_per_epoch = len(range(0, self.samples_per_epoch, self.settings.batch_size))
+
+    def seed_of(self, epoch: int) -> int:
+        return derived_seed(self.settings.seed, self.examples[0].task, epoch)
+
+    def rows_of(self, epoch: int) -> list[Sequence[int]]:
+        """The examples of each step."""
+        shuffled = random.Random(self.seed_of(epoch)).sample(self._groups, self.samples_per_epoch)
+        rows = [group[epoch % len(group)] for group in shuffled]
+        return chunks(rows, self.settings.batch_size)
+
+    def drawn_rows(self, steps: int, seed: int) -> list[Sequence[int]]:
+        """Instead of an epoch, a sample of its own for each step."""
+        rng = random.Random(seed)
+        size = min(self.settings.batch_size, len(self._groups))
+        samples = (rng.sample(self._groups, size) for _ in range(steps))
+        return [[rng.choice(group) for group in sample] for sample in samples]
+
+    def load(self, rows: Sequence[Sequence[int]], seed: int, expert: Expert) -> Iterator[Any]:
+        """The track's batches of these rows, on the device. Threads prepare them ahead."""
+
+        def prepare(step: int) -> Any:
+            return self.batch(rows[step], derived_seed(seed, step), expert)
+
+        self.track.backbone.prompted_towers(expert)  # Found out here, before several threads ask.
+        for batch in prefetched(prepare, range(len(rows)), self.runtime.workers):
+            yield self.runtime.upload(batch)
+
+    def batch(self, rows: Sequence[int], seed: int, expert: Expert) -> Any:
+        examples = [self.examples[row] for row in rows]
+        features = {modality: table[list(rows)] for modality, table in self.features.items()}
+        return self.runtime.pin(self.track.training_batch(examples, expert, seed, features))

@@ -1,0 +1,57 @@
+"""EWC: fine-tuning that holds on to the weights which mattered to earlier tasks.
+
+    loss += λ/2 · Σ F (θ - θ before this task)²
+
+F is the mean, over the earlier tasks, of their batches' mean squared gradient. After Kirkpatrick
+et al. (2017), in the form for image-text pairs of Zhu et al., "CTP" (2023).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+
+from benchmark.method import Losses, TaskData, Unprompted
+from benchmark.settings import Weight
+from methods.finetune import Finetune
+
+
+class Ewc(Finetune):
+    """`memory` holds F, under the names of the weights."""
+
+    label = "EWC"
+    ignores = Finetune.ignores  # A subclass does not inherit these.
+    search: ClassVar[Mapping[str, Sequence[Any]]] = {"options.weight": [5e2, 5e3, 5e4]}
+
+    @dataclass(frozen=True)
+    class Options(Finetune.Options):
+        weight: Weight = 5000  # λ. It depends on the batch size, as F does.
+
+    def before_training(self, task: str, data: TaskData) -> None:
+        weights = self.weights(task)
+        self.during_task["anchor"] = {name: weights[name].clone() for name in self.memory}
+
+    def extra_losses(self, task: str, features: Unprompted) -> Losses:
+        if not self.memory:
+            return {}
+        weights = self.weights(task)
+        anchor = self.during_task["anchor"]
+        penalties = [
+            (fisher * (weights[name] - anchor[name]).square()).sum()
+            for name, fisher in self.memory.items()
+        ]
+        return {"ewc": self.options.weight / 2 * torch.stack(penalties).sum()}
+
+    def after_training(self, task: str, data: TaskData) -> None:
+        self.during_task.clear()  # The anchor is as large as the model.
+        sums = {name: torch.zeros_like(weight) for name, weight in self.weights(task).items()}
+        batches = 0
+        for gradients in data.gradients():
+            batches += 1
+            for name, gradient in gradients.items():
+                sums[name].addcmul_(gradient, gradient)
+        tasks = len(self.experts)
+        for name, total in sums.items():
+            earlier = self.memory.get(name, 0)
+            self.memory[name] = ((tasks - 1) * earlier + total / max(1, batches)) / tasks
