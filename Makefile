@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
 
-.PHONY: demo test results tables
+.PHONY: demo test gpu-check results tables
 
 demo: .venv/.installed
 	$(VENV) -m benchmark run --method zero_shot
@@ -9,6 +9,12 @@ demo: .venv/.installed
 
 test: .venv/.installed
 	$(VENV) -m tox
+
+# For whoever has an NVIDIA GPU: its tests, then step times. It downloads no model.
+gpu-check: .venv/.installed
+	$(VENV) -c "from benchmark.compute.runtime import Runtime; Runtime('cuda', 'auto')"
+	OMP_NUM_THREADS=2 $(VENV) -m pytest -m cuda -n auto --maxprocesses 4
+	$(VENV) -m speed.gpu_steps
 
 # Hours on a CPU. It resumes if stopped, and then replaces the published runs, less their weights.
 results: .venv/.installed

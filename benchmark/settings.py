@@ -11,7 +11,16 @@ from msgspec import Meta, Struct, field
 
 RUNS = Path("results", "runs")
 # These are left out of every config file that is written, so that it works on another machine.
-MACHINE_SPECIFIC = ("out", "cache", "trained", "device", "workers")
+MACHINE_SPECIFIC = (
+    "out",
+    "cache",
+    "trained",
+    "device",
+    "workers",
+    "keep_gb",
+    "compile",
+    "cuda_graphs",
+)
 # Training depends on neither of these two.
 ROUTING = ("router", "route_by", "router_options")
 MEASURES = ("eval.transfer", "eval.stale_index", "eval.retention")
@@ -154,11 +163,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     tasks: Annotated[Count | None, "keep the first N tasks"] = None
     epochs: Annotated[Small, "passes over each task"] = 10
     batch_size: Annotated[Count, "samples an optimiser step"] = 16
-    device: Annotated[str, "auto, cpu, cuda or cuda:N"] = "auto"
+    device: Annotated[str, "auto, cpu, cuda, cuda:N, or mps (untried)"] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "bf16", "fp16"], "auto: the fastest that the hardware does well"
     ] = "auto"
     workers: Annotated[Small | None, "threads that load images (null: automatic)"] = None
+    keep_gb: Annotated[
+        Weight | None, "memory for images between epochs (null: 2, or 8 with a GPU)"
+    ] = None
+    compile: Annotated[bool, "on a GPU, compile the backbone's layers for training"] = False
+    cuda_graphs: Annotated[bool, "on a GPU, record training steps and replay them"] = True
     cache: Annotated[str | None, "folder for features and checks (default: the user's)"] = None
     out: Annotated[str | None, "the run's folder (default: under results/runs)"] = None
     dataset: DatasetSettings = field(default_factory=DatasetSettings)

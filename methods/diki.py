@@ -59,7 +59,9 @@ class Prefixes(Expert):
         values = by_head(self.values[call.site.name])
         attended = F.scaled_dot_product_attention(queries, keys, values)
         if self.fades and not self.training:
-            attended = self._familiarity(call)[:, None, None, None] * attended
+            strength = self._familiarity(call)
+            strength = strength.repeat_interleave(batch // len(strength))  # for each window
+            attended = strength[:, None, None, None] * attended
         return call.output + attended
 
     def _familiarity(self, call: SiteCall) -> Tensor:

@@ -14,6 +14,8 @@ from methods.lora import LowRankUpdates
 class AllWeights(Expert):
     """A float32 copy of the pretrained weights, which stands in for them."""
 
+    thread_safe = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         # A ParameterDict takes no dots.

@@ -5,7 +5,7 @@ import torch
 from torchvision.ops import deform_conv2d
 
 from benchmark.backbones.encoding import encode_all
-from benchmark.backbones.glip.deform import Sampling, deform_conv
+from benchmark.backbones.glip.deform import Sampling, neighbours_of_taps, read_taps
 from benchmark.backbones.glip.head import as_cells
 from benchmark.compute.runtime import Runtime
 from benchmark.config import catalog
@@ -150,6 +150,7 @@ def test_deformable_convolution(measure, kind, side):
             return deform_conv2d(*maps[:2], kernel, padding=1, mask=maps[2])
         cells, offsets, mask = (as_cells([planes]) for planes in maps)
         with runtime.autocast():
-            return deform_conv(cells, sampling, offsets, mask, matrix, None)
+            read = neighbours_of_taps(sampling, offsets, mask)
+            return torch.nn.functional.linear(read_taps(cells.to(runtime.dtype), *read), matrix)
 
     assert measure(lambda: torch.autograd.grad(forward().sum(), maps), 1, rounds=5)[0].any()

@@ -4,6 +4,7 @@ Shapes: B batch, D prompted layers, N slots, C width, S image side, E feature wi
 """
 
 import copy
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -30,7 +31,8 @@ from benchmark.backbones.sites import (
     projection_name,
 )
 from benchmark.backbones.substitution import with_substitutes
-from benchmark.backbones.towers import Stream, TextTower, Tokens, Tower
+from benchmark.backbones.towers import Activations, Stream, TextTower, Tokens, Tower
+from benchmark.compute.compilation import CompiledBlocks
 from benchmark.compute.lanes import lanes_available
 from benchmark.compute.runtime import Runtime
 from benchmark.config.options import typed_options
@@ -40,6 +42,8 @@ from benchmark.method import Expert, Site, SiteCall
 from benchmark.settings import Modality, Settings, TrackName
 
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
+
+_TEXT_STEP = 16
 
 Result = TypeVar("Result")
 
@@ -62,6 +66,8 @@ class Backbone(ABC):
     constant_weights: ClassVar[str] = "logit_(scale|bias)"
     """A pattern for the names of the weights that no expert trains."""
 
+    repeated_blocks: ClassVar[str | None] = None
+    """A pattern for the names of the modules that `--compile` compiles."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Of an outside backbone: settings, as a built-in one has them in its YAML file."""
     ignores: ClassVar[Collection[str]] = ()
@@ -93,6 +99,17 @@ class Backbone(ABC):
         self.feature_widths: dict[Modality, int] = {}
         for modality in self.towers:
             self._measure_tower(modality)
+        self.compiled = CompiledBlocks(self._blocks_to_compile())
+
+    def _blocks_to_compile(self) -> list[nn.Module]:
+        if not self.settings.compile:
+            return []
+        if not self.runtime.on_cuda:
+            raise BenchmarkError("--compile is for an NVIDIA GPU. Leave it out here.")
+        if not self.repeated_blocks:
+            raise BenchmarkError(f"{self.label} names no `repeated_blocks` for --compile.")
+        modules = self.model.named_modules()
+        return [module for name, module in modules if re.fullmatch(self.repeated_blocks, name)]
 
     @classmethod
     @abstractmethod
@@ -122,7 +139,13 @@ class Backbone(ABC):
         if self.settings.model.filler_words and not prompted:
             filler = "X " * self.settings.model.filler_words
             texts = [Text(filler + text.words) for text in texts]
-        return self.text.tokenize(texts, inserted, least)
+        tokens = self.text.tokenize(texts, inserted, least)
+        if not self.runtime.on_cuda:
+            return tokens
+        # A GPU plans, records and compiles for each shape, so it gets few different ones.
+        width = tokens.ids.shape[1]
+        rounded = min(math.ceil(width / _TEXT_STEP) * _TEXT_STEP, self.text.room(inserted))
+        return self.text.padded(tokens, max(width, rounded))
 
     def prompted_towers(self, expert: Expert | None) -> frozenset[Modality]:
         if expert is None:
@@ -201,7 +224,7 @@ class Backbone(ABC):
     def encode(
         self,
         modality: Modality,
-        inputs: Tensor | Tokens,
+        inputs: Tensor | Activations | Tokens,
         expert: Expert | None,
         features: Tensor | None = None,
     ) -> Tensor:
@@ -270,6 +293,7 @@ class Backbone(ABC):
         if pairing is not None and features is not None and expert and expert.adapted:
             streams["image"] = streams["image"].select(pairing)
             pairing = None
+        first_layers = {m: x.layer if isinstance(x, Activations) else 0 for m, x in inputs.items()}
         layers = max(self.towers[modality].layers for modality in streams)
         for layer in range(layers):
             layer_prompts = {
@@ -283,19 +307,28 @@ class Backbone(ABC):
                 if pairing is not None and (fused or per_query):
                     streams["image"] = streams["image"].select(pairing)
                     pairing = None
-                for modality in inputs:
-                    if modality in layer_prompts:
-                        streams[modality] = self._write_prompt(
-                            modality, streams[modality], layer, layer_prompts[modality], expert
-                        )
-                if fused:
-                    streams = self._fuse(streams, layer, layer_prompts, expert)
+                streams |= self._write_prompts(streams, layer, layer_prompts, expert)
             for modality, stream in streams.items():
-                if layer < self.towers[modality].layers:
+                if first_layers[modality] <= layer < self.towers[modality].layers:
                     streams[modality] = self._adapted_step(
                         modality, stream, layer, expert, features
                     )
         return streams, pairing
+
+    def frozen_image_layers(self, expert: Expert) -> int:
+        """How many of the image tower's first layers this expert leaves as they are."""
+        if expert.backbone_weights() or "image" in self.prompted_towers(expert):
+            return 0
+        layers = range(self.image.layers)
+        changed = (n for n in layers if self._layer_maps["image", n].is_changed_by(expert))
+        return next(changed, len(layers))
+
+    def image_stream(self, pixels: Tensor, layers: int) -> Stream:
+        """After the frozen image tower's first layers."""
+        stream = self._embed("image", pixels, 0)
+        for layer in range(layers):
+            stream = self._step("image", stream, layer)
+        return stream
 
     def _prompts(
         self, expert: Expert | None, modality: Modality, features: Tensor | None
@@ -310,6 +343,8 @@ class Backbone(ABC):
         return ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
 
     def _embed(self, modality: Modality, inputs: Any, inserted: int) -> Stream:
+        if isinstance(inputs, Activations):
+            return Stream(inputs.hidden, maps=inputs.maps)
         with self.runtime.autocast():
             inputs = self.normalise(inputs) if modality == "image" else inputs
             return self.towers[modality].embed(inputs, inserted)
@@ -341,42 +376,50 @@ class Backbone(ABC):
         adapted = AdaptedLayer(expert, layer_map, self._weight, tower.mlp_scale, new_call)
         if adapted.sites:  # An expert may treat each row in its own way there.
             stream = replace(stream, one_prompt=False)
-        return self._step(modality, stream, layer, adapted)
+        with self.compiled.used(False):  # Every adapted layer would be compiled by itself.
+            return self._step(modality, stream, layer, adapted)
 
     def _weight(self, name: str) -> Tensor:
         """The frozen weight, or the tensor that stands in for it just now."""
         weight: Tensor = attrgetter(name)(self.model)
         return weight
 
-    def _write_prompt(
-        self, modality: Modality, stream: Stream, layer: int, prompt: Tensor, expert: Expert
-    ) -> Stream:
-        tower = self.towers[modality]
-        slots = tower.read_slots(stream, layer, prompt.shape[-2])
-        slots = prompt.expand_as(slots) if expert.overwrites else slots + prompt
-        one_prompt = stream.one_prompt and prompt.ndim == 2
-        return replace(tower.write_slots(stream, layer, slots), one_prompt=one_prompt)
-
-    def _fuse(
+    def _write_prompts(
         self,
         streams: dict[Modality, Stream],
         layer: int,
         prompts: dict[Modality, Tensor],
         expert: Expert,
     ) -> dict[Modality, Stream]:
-        count = self.settings.prompts.slots
+        """The prompted towers' new streams. Each is read and written once, as either copies it."""
+        slots = {}
+        for modality in (modality for modality in streams if modality in prompts):
+            prompt = prompts[modality]
+            present = self.towers[modality].read_slots(streams[modality], layer, prompt.shape[-2])
+            slots[modality] = prompt.expand_as(present) if expert.overwrites else present + prompt
+        if layer in expert.fused_layers:
+            slots = self._fuse(slots, streams, layer, prompts, expert)
+        written = {}
+        for modality, values in slots.items():
+            stream = self.towers[modality].write_slots(streams[modality], layer, values)
+            one_prompt = stream.one_prompt and prompts[modality].ndim == 2
+            written[modality] = replace(stream, one_prompt=one_prompt)
+        return written
+
+    def _fuse(
+        self,
+        slots: dict[Modality, Tensor],
+        streams: dict[Modality, Stream],
+        layer: int,
+        prompts: dict[Modality, Tensor],
+        expert: Expert,
+    ) -> dict[Modality, Tensor]:
         # A tower that runs alone, as in retrieval, reads the other's prompt instead of its state.
-        shown = prompts | {
-            m: self.towers[m].fusion_source(s, layer, count) for m, s in streams.items()
+        shown = prompts | {m: self.towers[m].fusion_source(streams[m], slots[m]) for m in slots}
+        return {
+            m: expert.fuse(layer, m, own, shown[OTHER[m]], self._scale(m, layer))
+            for m, own in slots.items()
         }
-        fused = {}
-        for modality, stream in streams.items():
-            tower = self.towers[modality]
-            scale = self._scale(modality, layer)
-            slots = tower.read_slots(stream, layer, count)
-            slots = expert.fuse(layer, modality, slots, shown[OTHER[modality]], scale)
-            fused[modality] = tower.write_slots(stream, layer, slots)
-        return fused
 
     def _scale(self, modality: Modality, layer: int) -> float:
         """The factor on a layer's prompt, which makes its size relative to the tokens' own."""

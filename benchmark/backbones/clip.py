@@ -122,6 +122,7 @@ class Clip(RetrievalBackbone):
     """
 
     model: Any
+    repeated_blocks = r".*\.resblocks\.\d+"
     layer_weights: ClassVar = {
         "qkv": r"resblocks\.\d+\.attn\.in_proj_weight",
         "attention_output": r"resblocks\.\d+\.attn\.out_proj\.weight",

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from benchmark.backbones.base import Backbone
-from benchmark.backbones.towers import Stream, Tokens
+from benchmark.backbones.towers import Activations, Stream, Tokens
 from benchmark.method import Expert, Losses
 from benchmark.settings import Modality
 
@@ -22,7 +22,7 @@ TOP_BOXES = 10
 class Pairs(NamedTuple):
     """Expressions with the distinct images that they refer to."""
 
-    pixels: Tensor
+    pixels: Tensor | Activations
     tokens: Tokens
     pairing: Tensor | None  # (B,): each text's row of `pixels`; None when they are in step
     features: Tensor | None = None  # (B, E): of each text's image, for an expert that reads them

@@ -52,6 +52,7 @@ def fold_quick_gelu(tower: Tower, encoder: Any) -> None:
 
 class TransformersBackbone(Backbone):
     model: Any
+    repeated_blocks = r".*\.encoder\.layers\.\d+"
     layer_weights: ClassVar = {
         "query": r"self_attn\.q_proj\.weight",
         "key": r"self_attn\.k_proj\.weight",

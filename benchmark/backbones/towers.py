@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from benchmark.data.examples import Text
@@ -19,6 +20,14 @@ class Tokens(NamedTuple):
     ids: Tensor  # (B, T), padded on the right
     lengths: Tensor  # (B,), with the start and end tokens
     positive: Tensor | None = None  # (B, T): the tokens that name the target
+
+
+class Activations(NamedTuple):
+    """Images that have been through their tower's first layers. They can stand in for pixels."""
+
+    layer: int  # the first that is still to run
+    hidden: Tensor
+    maps: tuple[Tensor, ...]
 
 
 @dataclass(frozen=True)
@@ -72,9 +81,9 @@ class Tower(ABC):
         after = stream.hidden[:, first + slots.shape[1] :]
         return replace(stream, hidden=torch.cat([before, slots, after], dim=1))
 
-    def fusion_source(self, stream: Stream, layer: int, count: int) -> Tensor:
+    def fusion_source(self, stream: Stream, slots: Tensor) -> Tensor:
         """What the other tower's fusion reads, (B, N, C)."""
-        return self.read_slots(stream, layer, count)
+        return slots
 
     def is_token(self, stream: Stream) -> Tensor | None:
         """(B, T): false at padding that the tower does not read. None if there is none."""
@@ -136,6 +145,11 @@ class TextTower(Tower):
         ids = [row + [self.pad_id] * (width - len(row)) for row in rows]
         return Tokens(torch.tensor(ids), torch.tensor([len(row) for row in rows]))
 
+    def padded(self, tokens: Tokens, width: int) -> Tokens:
+        padding = 0, width - tokens.ids.shape[1]
+        positive = None if tokens.positive is None else F.pad(tokens.positive, padding)
+        return Tokens(F.pad(tokens.ids, padding, value=self.pad_id), tokens.lengths, positive)
+
 
 class CausalTextTower(TextTower):
     """Each token sees only those before it, so padding needs no mask of its own."""
@@ -158,8 +172,8 @@ class CausalTextTower(TextTower):
     def end_token(self, stream: Stream) -> Tensor:
         return self.summarise(stream, stream.hidden)
 
-    def fusion_source(self, stream: Stream, layer: int, count: int) -> Tensor:
+    def fusion_source(self, stream: Stream, slots: Tensor) -> Tensor:
         if not stream.inserted:
-            return self.read_slots(stream, layer, count)
+            return slots
         # Inserted slots come before the words and never see them; the end token has seen them all.
-        return self.end_token(stream)[:, None].expand(-1, count, -1)
+        return self.end_token(stream)[:, None].expand_as(slots)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from benchmark.backbones.training_images import TrainingImages
 from benchmark.data.examples import Example
 from benchmark.method import Expert, Unprompted
 from benchmark.tracks.base import Track
@@ -28,6 +29,7 @@ class Batches:
         self.features = features
         self.settings = track.settings
         self.runtime = track.backbone.runtime
+        self.images = TrainingImages(track.backbone)
 
         rng = random.Random(derived_seed(self.settings.seed, "texts"))
         groups = epoch_groups(examples, self.settings.train.one_text)
@@ -66,4 +68,5 @@ class Batches:
     def batch(self, rows: Sequence[int], seed: int, expert: Expert) -> Any:
         examples = [self.examples[row] for row in rows]
         features = {modality: table[list(rows)] for modality, table in self.features.items()}
-        return self.runtime.pin(self.track.training_batch(examples, expert, seed, features))
+        images = self.images.load([example.picture for example in examples], seed)
+        return self.runtime.pin(self.track.training_batch(examples, images, expert, features))

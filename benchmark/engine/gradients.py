@@ -1,11 +1,13 @@
 """The gradient of one batch: the track's loss, and all that the method adds to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
+from benchmark.compute.cuda_graphs import StepGraphs
 from benchmark.errors import BenchmarkError
 from benchmark.method import Expert, Losses, Method, Step
 from benchmark.tracks.base import Track
@@ -13,6 +15,19 @@ from benchmark.utils import progress
 
 StepLosses = Callable[[str, Step], Losses]  # `Method.output_losses` or `Method.reference_losses`
 Result = TypeVar("Result")
+
+
+def pays_for_outputs(method: Method) -> bool:
+    return method.defines("output_losses") or method.defines("reference_losses")
+
+
+def _plain_state(expert: Expert) -> Hashable:
+    """All that a recorded step would not notice a change of: attributes, and where tensors lie."""
+    attributes = [value for part in expert.modules() for value in vars(part).values()]
+    numbers = [value for value in attributes if isinstance(value, int | float | str | range)]
+    tensors = [value for value in attributes if isinstance(value, Tensor)]
+    tensors += [*expert.parameters(), *expert.buffers()]
+    return tuple(numbers), tuple((tensor.data_ptr(), tensor.requires_grad) for tensor in tensors)
 
 
 class MicroBatchSize:
@@ -48,27 +63,40 @@ class Gradients:
         self.scaler = torch.GradScaler(
             self.runtime.device.type, init_scale=2.0**10, enabled=needs_loss_scaling
         )
+        self.graphs = StepGraphs(self.parameters)
+        # A recording repeats a step's kernels, and none of the Python that chose them.
+        can_be_recorded = expert.thread_safe and not pays_for_outputs(method)
+        if not (self.runtime.on_cuda and track.settings.cuda_graphs and can_be_recorded):
+            self.graphs.give_up()
 
     def compute(self, batch: Any, reference_batch: Any = None) -> Losses:
         """Leave the gradient on the expert, scaled by `scaler`, and return the weighted losses."""
-        return self.micro_batch.within_memory(partial(self._compute, batch, reference_batch))
+        # An epoch's short last batch is not worth compiling for.
+        with self.track.backbone.compiled.used(len(batch.texts) == self.track.settings.batch_size):
+            return self.micro_batch.within_memory(partial(self._compute, batch, reference_batch))
 
     def _compute(self, batch: Any, reference_batch: Any) -> Losses:
-        self.expert.zero_grad()
-        on_outputs = self._hooks("output_losses")
-        on_reference = self._hooks("reference_losses")
-        weight = self.track.settings.train.loss_weight
-        if reference_batch is None:
-            losses = self._accumulate(batch, weight, on_outputs + on_reference)
-        else:
-            losses = self._accumulate(batch, weight, on_outputs)
-            _add(losses, self._accumulate(reference_batch, 0, on_reference))
+        if self.micro_batch.size:
+            self.graphs.give_up()  # Memory is short, and a recording holds some of its own.
+        through_the_model = partial(self._through_the_model, reference_batch=reference_batch)
+        losses = self.graphs.run(through_the_model, batch, partial(_plain_state, self.expert))
         if all(parameter.grad is None for parameter in self.parameters):
             raise BenchmarkError(
                 "The track's loss does not depend on the expert's parameters. "
                 "Is what the expert hands the towers detached from them?"
             )
         _add(losses, self._backward(self.method.extra_losses(self.task, batch.features)))
+        return losses
+
+    def _through_the_model(self, batch: Any, reference_batch: Any) -> Losses:
+        self.expert.zero_grad()
+        on_outputs = self._hooks("output_losses")
+        on_reference = self._hooks("reference_losses")
+        weight = self.track.settings.train.loss_weight
+        if reference_batch is None:
+            return self._accumulate(batch, weight, on_outputs + on_reference)
+        losses = self._accumulate(batch, weight, on_outputs)
+        _add(losses, self._accumulate(reference_batch, 0, on_reference))
         return losses
 
     def of_tracks_loss(self, batch: Any) -> None:

@@ -11,6 +11,7 @@ from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, tower_input
 from benchmark.data.other_sets import REFERENCE
 from benchmark.engine.features import Features
+from benchmark.engine.gradients import pays_for_outputs
 from benchmark.engine.learner import Learner
 from benchmark.engine.run_data import RunData
 from benchmark.engine.schedule import Schedule
@@ -44,6 +45,9 @@ class TaskTraining:
         examples = self.schedule.examples(stage)
         with self.timing.measure("keys", 0) if expert.reads_features else nullcontext():
             batches = training_batches(self.track, examples, expert, self.features)
+        if not pays_for_outputs(method):  # A teacher may differ in any layer.
+            with self.timing.measure("train", 0):
+                batches.images.keep_activations([example.picture for example in examples], expert)
         reference = None
         if self.reference:
             examples = self.reference.splits[TRAIN][REFERENCE]

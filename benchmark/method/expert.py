@@ -20,7 +20,10 @@ class SiteCall(NamedTuple):
     site: Site
 
     inputs: tuple[Tensor, ...]
-    """One tensor (B, ..., C). For attention: the queries, keys and values (B, H, T, C / H)."""
+    """One tensor (B, ..., C). For attention: the queries, keys and values (B, H, T, C / H).
+
+    Where a tower attends within windows, their first axis has each sample's windows in turn.
+    """
 
     output: Tensor
     """What the frozen model computed from them."""
@@ -56,7 +59,7 @@ class Expert(nn.Module):
     thread_safe: ClassVar[bool] = False
     """Whether its hooks change nothing and draw no random numbers. This is not inherited.
 
-    Retrieval on a CPU then runs two passes at once, which is faster.
+    A GPU then replays recorded steps, and retrieval on a CPU runs two passes at once.
     """
 
     fused_layers: range = range(0)

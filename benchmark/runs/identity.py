@@ -13,7 +13,7 @@ from benchmark.config.catalog import MODEL_LIBRARIES, PACKAGE
 from benchmark.config.schema import flatten
 from benchmark.config.user_code import class_digest
 from benchmark.runs.results import Provenance
-from benchmark.settings import MEASURES, ROUTING, Settings
+from benchmark.settings import MACHINE_SPECIFIC, MEASURES, ROUTING, Settings
 from benchmark.utils.storage import digest, source_digest
 
 RESULTS_VERSION = 2
@@ -28,7 +28,7 @@ _PLACES = {
     *("model.tokenizer", "train.reference", "eval.retention"),
 }
 # These only divide the same work differently, so a run that is short of memory can go on.
-_INCIDENTAL = _PLACES | {"device", "workers", "train.micro_batch", "eval.batch_size"}
+_INCIDENTAL = _PLACES | {*MACHINE_SPECIFIC, "train.micro_batch", "eval.batch_size"}
 
 
 def identifying_settings(settings: Settings) -> dict[str, Any]:

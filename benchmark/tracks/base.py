@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from benchmark.backbones.towers import Activations
 from benchmark.data.examples import Example
 from benchmark.errors import BenchmarkError
 from benchmark.method import Expert, Losses, Step, Unprompted
 from benchmark.settings import Modality, Settings
 
+Images = tuple[Tensor | Activations, Tensor]  # the image tower's input, and which are mirrored
 Batch = TypeVar("Batch")
 
 
@@ -70,9 +72,9 @@ class Track(ABC):
 
     @abstractmethod
     def training_batch(
-        self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
+        self, examples: Sequence[Example], images: Images, expert: Expert, features: Unprompted
     ) -> Any:
-        """Nested CPU tensors with a row an example, `features` among them. It runs in a thread."""
+        """Nested CPU tensors with a row an example, `features` and `texts`. It runs in a thread."""
 
     @abstractmethod
     def accumulate(

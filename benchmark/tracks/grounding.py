@@ -1,12 +1,10 @@
 """Referring expression comprehension: find the box that an expression describes."""
 
-import random
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from PIL import ImageOps
 from torch import Tensor
 
 from benchmark.backbones.encoding import images_per_pass
@@ -17,7 +15,7 @@ from benchmark.compute.runtime import require_finite
 from benchmark.data.examples import Example, Picture, Text
 from benchmark.method import Expert, Outputs, Ranking, Step, Unprompted
 from benchmark.settings import Modality
-from benchmark.tracks.base import Backward, Track, features_for, micro_batches
+from benchmark.tracks.base import Backward, Images, Track, features_for, micro_batches
 from benchmark.tracks.ranks import first_hit
 from benchmark.utils import progress
 from benchmark.utils.prefetch import chunks, prefetched
@@ -44,19 +42,13 @@ class Grounding(Track):
         return ("image", "text") if seen == "both" else (seen,)
 
     def training_batch(
-        self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
+        self, examples: Sequence[Example], images: Images, expert: Expert, features: Unprompted
     ) -> GroundingBatch:
-        rng = random.Random(seed)
-        mirrored = [self.settings.train.mirror and rng.random() < 0.5 for _ in examples]
-        opened = (example.picture.open(self.backbone.image_size) for example in examples)
-        images = (
-            ImageOps.mirror(image) if flip else image
-            for image, flip in zip(opened, mirrored, strict=True)
-        )
+        pixels, mirrored = images
         texts = [example.text for example in examples]
         tokens = self.backbone.tokens(texts, expert)
-        pairs = Pairs(self.backbone.pixels(images), tokens, None, features.get("image"))
-        annotated = *_boxes_and_sizes(examples), torch.tensor(mirrored)
+        pairs = Pairs(pixels, tokens, None, features.get("image"))
+        annotated = *_boxes_and_sizes(examples), mirrored
         return GroundingBatch(
             pairs, self.backbone.targets(*annotated), unit_corners(*annotated), texts
         )

@@ -1,24 +1,22 @@
 """Image-text retrieval: images and captions are routed and encoded apart, and meet by cosine."""
 
-import math
-import random
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps
 from torch import Tensor
 
 from benchmark.backbones.encoding import encode_all, images_per_pass
 from benchmark.backbones.retrieval import RetrievalBackbone
 from benchmark.compute.lanes import map_in_lanes
-from benchmark.data.examples import Example, Picture, Text, tower_input
+from benchmark.data.examples import Example, Text, tower_input
 from benchmark.method import Expert, Outputs, Ranking, Step, Unprompted
 from benchmark.settings import Modality
 from benchmark.tracks.backward import backward_in_lanes, backward_in_turn
-from benchmark.tracks.base import Backward, Track, features_for, micro_batches
+from benchmark.tracks.base import Backward, Images, Track, features_for, micro_batches
 from benchmark.tracks.ranks import Gallery, retrieval_ranks
 
 _CPU_MICRO_BATCH = 64  # A ViT-B keeps about 80 MB a pair for its backward pass.
@@ -54,10 +52,9 @@ class Retrieval(Track):
     backbone: RetrievalBackbone
 
     def training_batch(
-        self, examples: Sequence[Example], expert: Expert, seed: int, features: Unprompted
+        self, examples: Sequence[Example], images: Images, expert: Expert, features: Unprompted
     ) -> RetrievalBatch:
-        rng = random.Random(seed)
-        pixels = self.backbone.pixels(self._augment(e.picture, rng) for e in examples)
+        pixels, _ = images
         texts = [example.text for example in examples]
         inputs: dict[Modality, Any] = {"image": pixels, "text": self.backbone.tokens(texts, expert)}
         image_ids = _numbers(example.picture.digest for example in examples)
@@ -65,19 +62,6 @@ class Retrieval(Track):
         ignored = same_image & self.settings.train.mask_same_image
         ignored.fill_diagonal_(False)
         return RetrievalBatch(inputs, same_image, ignored, features, texts)
-
-    def _augment(self, picture: Picture, rng: random.Random) -> Image.Image:
-        train = self.settings.train
-        side = self.backbone.image_size
-        if train.crop is None:
-            image = picture.open(side)
-        else:
-            left, top, right, bottom = _random_crop(picture.size, train.crop, rng)
-            image = picture.open(math.ceil(side / min(right - left, bottom - top)))
-            width, height = image.size
-            box = left * width, top * height, right * width, bottom * height
-            image = image.resize((side, side), self.backbone.resample, box)
-        return ImageOps.mirror(image) if train.mirror and rng.random() < 0.5 else image
 
     def accumulate(
         self,
@@ -108,13 +92,13 @@ class Retrieval(Track):
         encode = partial(self._encode, expert)
 
         # If the parts are embedded again, an expert's dropout must draw the same masks.
-        gpus = [backbone.runtime.device] if on_gpu and torch.cuda.is_initialized() else []
-        with torch.set_grad_enabled(fits), torch.random.fork_rng(gpus, enabled=not fits):
+        rewound = nullcontext if fits else backbone.runtime.same_draws_again
+        with torch.set_grad_enabled(fits), rewound():
             outputs = list(map_passes(encode, parts))
         embeddings = [output.detach().requires_grad_() for output in outputs]
         images, texts = torch.cat(embeddings).split(count)
         loss = contrastive_loss(images, texts, batch.ignored, backbone.logit_scale)
-        with torch.random.fork_rng(gpus, enabled=not fits):
+        with rewound():
             backward({"contrastive": loss}, partial(self._step, batch, images, texts, part_size), 1)
 
         def output_of_part(index: int) -> Tensor:
@@ -211,23 +195,3 @@ def _numbers(keys: Iterable[str]) -> Tensor:
     """Number the distinct keys in order of appearance."""
     numbers: dict[str, int] = {}
     return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
-
-
-def _random_crop(
-    size: tuple[int, int], least_area: float, rng: random.Random
-) -> tuple[float, float, float, float]:
-    """Corners in 0..1 of a crop with an aspect ratio from 3:4 to 4:3.
-
-    torchvision's version draws from the global generator, which loader threads cannot share.
-    """
-    shape = size[0] / size[1]
-    for _ in range(10):
-        area = rng.uniform(least_area, 1)
-        ratio = (4 / 3) ** rng.uniform(-1, 1)
-        width = math.sqrt(area * ratio / shape)
-        height = math.sqrt(area / ratio * shape)
-        if width <= 1 and height <= 1:
-            left = rng.uniform(0, 1 - width)
-            top = rng.uniform(0, 1 - height)
-            return left, top, left + width, top + height
-    return 0, 0, 1, 1

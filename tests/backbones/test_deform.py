@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d
 
-from benchmark.backbones.glip.deform import Sampling, deform_conv
+from benchmark.backbones.glip.deform import Sampling, neighbours_of_taps, read_taps
 from benchmark.backbones.glip.head import as_cells
 
 
@@ -26,9 +26,8 @@ def test_it_equals_torchvisions_operator_forward_and_backward(height, width, str
     weight, bias = torch.randn(3, 4, 3, 3), torch.randn(3)
     expected = as_cells([deform_conv2d(image, offsets, weight, bias, stride, 1, mask=mask)])
     matrix, sampling = weight.permute(0, 2, 3, 1).flatten(1), Sampling.of_map(height, width, stride)
-    actual = deform_conv(
-        as_cells([image]), sampling, as_cells([offsets]), as_cells([mask]), matrix, bias
-    )
+    read = neighbours_of_taps(sampling, as_cells([offsets]), as_cells([mask]))
+    actual = torch.nn.functional.linear(read_taps(as_cells([image]), *read), matrix, bias)
     assert_close(actual, expected, atol=1e-4, rtol=0)
     direction = torch.randn_like(expected)
     assert_close(

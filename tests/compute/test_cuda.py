@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from benchmark import api
 from benchmark.engine.training import Trainer
 from benchmark.runs.results import Results
 from tests.engine.test_training import gradient
@@ -77,3 +78,58 @@ def test_a_batch_too_large_for_the_gpu_is_split(small):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert trainer.gradients.micro_batch.size < 32
+
+
+def losses_of_three_epochs(flags, before_epoch=lambda expert: None):
+    built = parts.build(flags)
+    expert = built.begin()
+    trainer = built.trainer(expert)
+    losses = [before_epoch(expert) or trainer.run_epoch(e, lambda _: None) for e in range(3)]
+    return [sum(epoch.values()) for epoch in losses], len(trainer.gradients.graphs.recordings)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "method", "precision"),
+    [
+        *((backbone, "lpi_p", "fp32") for backbone in BACKBONES),
+        *(("clip", method, "fp32") for method in ("l2p", "lora", "ewc", "diki", "inflora")),
+        ("owlvit", "lpi_plus", "fp32"),
+        ("siglip", "maple", "fp16"),
+    ],
+)
+def test_recorded_steps_train_as_plain_ones_do(small, backbone, method, precision):
+    flags = small(backbone, method, device="cuda", precision=precision, epochs=3, batch_size=3)
+    flags |= {"train.rate": 1e-3, "train.warmup_steps": 0}
+    recorded, count = losses_of_three_epochs(flags)
+    plain, none = losses_of_three_epochs(flags | {"cuda_graphs": False})
+    assert count >= 2 > 0 == none  # A whole batch, and the short last one.
+    assert recorded == pytest.approx(plain, rel=1e-2)
+
+
+def test_a_changed_attribute_is_noticed_and_a_hook_that_waits_is_not_recorded(small, capsys):
+    def scaled_by_epoch(expert):
+        expert.gain = getattr(expert, "gain", 0) + 30
+        expert.prompts = lambda: {"image": expert.gain * expert.image}
+
+    def waiting(expert):
+        expert.prompts = lambda: {"image": expert.image * expert.image.norm().item()}
+
+    flags = small("clip", "s_prompts", device="cuda", epochs=3, batch_size=2)
+    for change, count in ((scaled_by_epoch, 3), (waiting, 0)):
+        plain, _ = losses_of_three_epochs(flags | {"cuda_graphs": False}, change)
+        assert losses_of_three_epochs(flags, change) == (pytest.approx(plain, rel=1e-3), count)
+    assert "without CUDA graphs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "method", [m for m in parts.TRAINED_METHODS if m not in parts.PAPER_METHODS]
+)
+def test_every_method_runs_on_both_tracks(small, method):
+    for backbone in ("clip", "owlvit"):
+        flags = small(backbone, method, device="cuda", precision="auto", epochs=2)
+        assert Results(run(flags | {"eval.transfer": True}, backbone)).provenance.finished
+
+
+def test_verify_method_runs_on_the_gpu(monkeypatch):
+    monkeypatch.setattr("benchmark.verification.contract._LAYERS", 3)
+    assert api.verify("lpi_p", device="cuda", prompts={"depth": 3}) == []

@@ -11,13 +11,14 @@ from msgspec.structs import force_setattr
 from safetensors.torch import load_file, save_file
 from torch.nn.utils import parameters_to_vector
 
+from benchmark.backbones.training_images import random_crop
 from benchmark.compute import cpu_kernels
 from benchmark.config import catalog
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import Text
 from benchmark.engine.batches import Batches
 from benchmark.engine.training import learning_rate
-from benchmark.tracks.retrieval import _random_crop, contrastive_loss
+from benchmark.tracks.retrieval import contrastive_loss
 from tests.support import parts
 from tests.support.commands import refusal, rows, run
 from tests.support.parts import BACKBONES, relative_error
@@ -75,7 +76,7 @@ def test_short_of_memory_the_batch_is_split(small, monkeypatch):
 @pytest.mark.parametrize(("recipe", "loss"), [("standard", 0), ("paper", math.log(2))])
 def test_two_captions_of_one_image_are_negatives_only_in_the_paper_recipe(small, recipe, loss):
     built = parts.build(small("siglip", recipe=recipe))
-    batch = built.track.training_batch(built.examples()[:1] * 2, built.begin(), 0, {})
+    batch = built.batch_of(built.begin(), built.examples()[:1] * 2)
     assert contrastive_loss(
         torch.ones(2, 1), torch.ones(2, 1), batch.ignored, 10
     ).item() == pytest.approx(loss)
@@ -84,7 +85,7 @@ def test_two_captions_of_one_image_are_negatives_only_in_the_paper_recipe(small,
 @pytest.mark.parametrize("recipe", ["standard", "paper"])
 def test_only_the_paper_recipe_mirrors_and_boxes_follow(small, recipe):
     built = parts.build(small("owlvit", recipe=recipe))
-    batch = built.track.training_batch(built.examples()[:1] * 12, built.begin(), 0, {})
+    batch = built.batch_of(built.begin(), built.examples()[:1] * 12)
     plain = built.backbone.pixels([built.examples()[0].picture.open()])[0]
     x, _, width, _ = built.examples()[0].box
     mirrored = [not pixels.equal(plain) for pixels in batch.pairs.pixels]
@@ -108,7 +109,7 @@ def test_only_the_paper_recipe_trains_glip_with_noise(small, recipe, noisy):
 
 @given(st.integers(1, 5000), st.integers(1, 5000), st.floats(0.05, 1), st.integers())
 def test_a_crop_lies_inside_and_is_large_enough(width, height, least, seed):
-    left, top, right, bottom = _random_crop((width, height), least, random.Random(seed))
+    left, top, right, bottom = random_crop((width, height), least, random.Random(seed))
     assert 0 <= left < right <= 1 + 1e-9
     assert 0 <= top < bottom <= 1 + 1e-9
     assert (right - left) * (bottom - top) >= least - 1e-9

@@ -1,5 +1,7 @@
 """Each method that changes sites, against a direct computation of its formula."""
 
+from pathlib import Path
+
 import numpy as np
 import open_clip
 import pytest
@@ -13,6 +15,7 @@ from transformers import SiglipModel
 from benchmark.engine.memo import expert_digest
 from benchmark.method import SiteCall
 from methods.inflora import extended
+from tests.backbones.test_outside_backbones import FROM_PARTS
 from tests.support import miniatures, parts
 from tests.support.commands import refusal, run
 from tests.support.parts import BACKBONES
@@ -189,20 +192,23 @@ def test_every_site_of_a_backbone_reaches_the_output(small, backbone):
     expert.intervene = lambda call: expert.gains[call.site.name] * call.output
     built.trainer(expert).gradients.compute(built.batch(expert, 2))
     assert [name for name, gain in expert.gains.items() if not gain.grad] == []
-    roles = 2 * 8 - (backbone == "glip")  # Swin makes no attention call.
-    assert len({(site.tower, site.role) for site in built.backbone.sites.values()}) == roles
+    assert len({(site.tower, site.role) for site in built.backbone.sites.values()}) == 2 * 8
 
 
-def test_a_method_whose_site_is_missing_is_refused_by_name(small):
-    message = refusal("run", **small("glip", "diki"), out="run")
-    assert "DIKI cannot run on GLIP-T(A): its image tower has no 'attention' site" in message
+def test_a_method_whose_site_is_missing_is_refused_by_name():
+    Path("bare.py").write_text(FROM_PARTS.read_text() + "    layer_weights = {}\n")
+    message = refusal("run", method="o_lora", suite="tiny-retrieval", backbone="bare.py")
+    assert "O-LoRA cannot run on Small encoders: its image tower has no 'query' site" in message
 
 
-@pytest.mark.parametrize("method", ["o_lora", "inflora", "moe_adapters"])
-def test_the_other_site_methods_learn_on_glip(small, method):
+@pytest.mark.parametrize("method", ["inflora", "moe_adapters", "diki"])
+def test_site_methods_learn_on_glip(small, method):
     built = parts.build(small("glip", method, **{"dataset.train_cap": 1}))
     expert = built.begin()
     trainer = built.trainer(expert)
     before = expert_digest(expert)
     assert trainer.run_epoch(0, lambda _: None)["token"] > 0
     assert expert_digest(expert) != before
+    inputs = [built.track.input_of(example, "image")[1] for example in built.examples("test")[:2]]
+    features = built.features(expert, built.examples("test")[:2]).get("image")
+    assert built.track.outputs("image", inputs, expert.eval(), features).any()

@@ -65,11 +65,11 @@ def test_features_and_boxes(case, paper_run, method):
     for hook in hooks:
         hook.remove()
 
-    (tower, text, _), (logits, deltas, centerness) = seen["head"]
+    (tower, _, text, _), (logits, deltas, centerness) = seen["head"]
     longest, valid = int(pairs.tokens.lengths.max()), valid_tokens(pairs.tokens)
     stages = [stage.permute(0, 3, 1, 2) for stage in (seen["stage0"][1], *seen["pyramid"][0][0])]
     actual = {"text": (text * valid[..., None])[:, :longest, ::4].cpu()}
-    for name, maps in {"swin": stages, "fpn": seen["pyramid"][1], "tower": tower}.items():
+    for name, maps in {"swin": stages, "fpn": seen["pyramid"][1], "tower": as_maps(tower)}.items():
         actual |= {f"{name}.{level}": sampled(x, 7, 8) for level, x in enumerate(maps)}
     logits = (logits * valid[:, None])[..., :longest]
     for name, cells in {"logits": logits, "reg": deltas, "ctr": centerness[..., None]}.items():

@@ -9,7 +9,8 @@ from torch.testing import assert_close
 from benchmark.backbones.glip import atss
 from benchmark.backbones.glip.anchors import Anchors, best_boxes
 from benchmark.backbones.glip.bert import valid_tokens
-from benchmark.backbones.glip.deform import Sampling, deform_conv, read_flat
+from benchmark.backbones.glip.deform import Sampling, neighbours_of_taps, read_taps
+from benchmark.backbones.glip.geometry import read_flat
 from benchmark.backbones.glip.head import Predictions, as_cells
 from tests.parity.comparisons import assert_same_boxes
 from tests.support import seeded
@@ -29,10 +30,9 @@ def test_the_deformable_convolution_reads_larger_offsets_as_flat_memory(device):
     )
     weight = expected["weight"].permute(0, 2, 3, 1).flatten(1)
     sampling = Sampling(*(tensor.to(device) for tensor in Sampling.of_map(3, 4, stride=1)))
-    cells = deform_conv(
-        as_cells([image]), sampling, read_flat(offsets, 12), read_flat(mask, 12), weight, None
-    )
-    output = cells.mT.unflatten(2, (3, 4))
+    fields = (torch.stack([read_flat(x, 12) for x in planes], dim=1) for planes in (offsets, mask))
+    cells = read_taps(as_cells([image]), *neighbours_of_taps(sampling, *fields)) @ weight.T
+    output = cells.permute(1, 2, 0).unflatten(2, (3, 4))
     output.backward(expected["grad_output"])
     actual = {
         "output": output,

@@ -84,8 +84,11 @@ class Parts:
 
     def batch(self, expert, count):
         examples = self.examples()[:count]
-        batch = self.track.training_batch(examples, expert, 0, self.features(expert, examples))
-        return self.backbone.runtime.upload(batch)
+        return self.batch_of(expert, examples)
+
+    def batch_of(self, expert, examples):
+        batches = Batches(self.track, examples, self.features(expert, examples))
+        return self.backbone.runtime.upload(batches.batch(range(len(examples)), 0, expert))
 
 
 _loaded = {}
@@ -95,6 +98,7 @@ def build(flags):
     """The last model is reused where only settings that it reads on every call differ."""
     settings = resolve(flags)
     key = (settings.backbone, settings.weights, settings.model, settings.device, settings.precision)
+    key += (settings.compile,)
     if key not in _loaded:
         _loaded.clear()
         kind = backbone_class(settings.backbone)

@@ -13,7 +13,8 @@ from benchmark.backbones.glip import atss
 from benchmark.backbones.glip.anchors import STRIDES, Anchors, best_boxes, decode, mean_over
 from benchmark.backbones.glip.bert import BertTower, valid_tokens
 from benchmark.backbones.glip.checkpoint import GlipModules, load_modules
-from benchmark.backbones.glip.head import Geometry, Predictions
+from benchmark.backbones.glip.geometry import Geometry
+from benchmark.backbones.glip.head import Predictions
 from benchmark.backbones.glip.swin import SwinTower
 from benchmark.backbones.grounding import TOP_BOXES, GroundingBackbone, Pairs
 from benchmark.backbones.towers import Tokens
@@ -25,7 +26,7 @@ from benchmark.settings import Settings
 _WEIGHTS_FILE = "glip_a_tiny_o365.pth"
 _VOCABULARY_FILE = "vocab.txt"
 _PAPER_SIZE = 448
-_LEAST_SIZE = 256  # Below it torchvision's Swin stops shifting its windows, and GLIP's does not.
+_LEAST_SIZE = 256  # Below it Swin's last map is a single window.
 
 
 class Glip(GroundingBackbone):
@@ -45,6 +46,7 @@ class Glip(GroundingBackbone):
         "mlp_in": r"(mlp\.0|intermediate\.dense)\.weight",
         "mlp_out": r"(mlp\.3|\d\.output\.dense)\.weight",
     }
+    repeated_blocks = r"swin\.features\.[1357]\.\d+|head\.dyhead_tower\.\d+"
     constant_weights = r"first_anchors\.\d|head\.log_scale"
 
     @classmethod
@@ -62,6 +64,7 @@ class Glip(GroundingBackbone):
                 f"GLIP's --model.image_size is a multiple of 32 from {_LEAST_SIZE}."
             )
         model = self.model = load_modules(files[0])
+        model.swin.fit_windows(self.image_size)
         self.image = SwinTower(model.swin, model.pyramid, self.runtime)
         self.text = BertTower(model.bert, files[1], self.settings.model.annotated_spans)
         sides = [math.ceil(self.image_size / stride) for stride in STRIDES]
@@ -69,18 +72,18 @@ class Glip(GroundingBackbone):
         self.anchors, self._geometry = self.runtime.upload(
             (self._host_anchors, Geometry.for_pyramid(sides))
         )
-        self.runtime.cast(model.swin, model.bert, model.pyramid, model.head.dyhead_tower)
-        model.to(memory_format=torch.channels_last)
+        branches = [block.DyConv for block in model.head.dyhead_tower]
+        self.runtime.cast(model.swin, model.bert, model.pyramid, *branches)
+        for convolutional in (model.swin.features[0], model.pyramid):
+            convolutional.to(memory_format=torch.channels_last)
 
     def predict(self, pairs: Pairs, expert: Expert | None) -> Predictions:
         streams, pairing = self.run_pairs(pairs, expert)
         with self.runtime.autocast():
-            levels = self.model.head.tower(
-                self.model.pyramid(streams["image"].maps), self._geometry
-            )
-        predictions: Predictions = self.model.head(
-            levels, self.text.without_slots(streams["text"]), pairing
-        )
+            levels = self.model.pyramid(streams["image"].maps)
+            cells = self.model.head.tower(levels, self._geometry)
+        words = self.text.without_slots(streams["text"])
+        predictions: Predictions = self.model.head(cells, self._geometry.sides, words, pairing)
         if not (expert and expert.rescores_boxes):
             return predictions
         logits, boxes = self.candidates(predictions, pairs.tokens)

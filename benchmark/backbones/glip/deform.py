@@ -1,4 +1,6 @@
-"""A modulated 3x3 deformable convolution: gather four neighbours a tap, then one matrix product.
+"""The sampling of a modulated 3x3 deformable convolution: four neighbours for each tap.
+
+One matrix product over the samples then completes the convolution.
 
 Shapes: B batch, C channels, P input cells, Q output cells, 9 taps, 4 neighbours.
 """
@@ -10,15 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_CUDA_LACKS_BF16 = torch.__version__ < "2.14"  # in the gradient of `embedding_bag`'s weights
+
 
 class Sampling(NamedTuple):
     """Where each tap of each output cell falls before its offset, and the map that it reads."""
 
-    rows: Tensor  # (Q, 9)
-    columns: Tensor  # (Q, 9)
-    height: Tensor  # (Q, 1)
-    width: Tensor  # (Q, 1)
-    start: Tensor  # (Q, 1): the map's first cell among the P
+    places: Tensor  # (Q, 9, 2): row and column
+    size: Tensor  # (Q, 2): the map's height and width
+    start: Tensor  # (Q,): the map's first cell among the P
 
     @classmethod
     def of_map(cls, height: int, width: int, stride: int, start: int = 0) -> "Sampling":
@@ -26,8 +28,9 @@ class Sampling(NamedTuple):
         cells = torch.cartesian_prod(
             torch.arange(0, height, stride), torch.arange(0, width, stride)
         )
-        rows, columns = (cells[:, None] + taps).float().unbind(-1)
-        return cls(rows, columns, *(torch.full((len(cells), 1), n) for n in (height, width, start)))
+        size = torch.tensor([height, width], dtype=torch.int32).repeat(len(cells), 1)
+        starts = torch.full((len(cells),), start, dtype=torch.int32)
+        return cls((cells[:, None] + taps).float(), size, starts)
 
     @classmethod
     def join(cls, parts: Sequence["Sampling"]) -> "Sampling":
@@ -35,42 +38,49 @@ class Sampling(NamedTuple):
         return cls(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def read_flat(planes: Tensor, cells: int) -> Tensor:
-    """(B, cells, K) from planes (B, K, H, W), read as flat memory of the size that is needed.
+def neighbours_of_taps(sampling: Sampling, offsets: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Indices and weights (Q, B, 9, 2, 2), from offsets (Q, B, 18) and a mask (Q, B, 9)."""
+    batch = offsets.shape[1]
+    size = sampling.size[:, None, None]
+    positions = sampling.places[:, None] + offsets.reshape(len(offsets), batch, 9, 2)
+    neighbours, shares = _neighbours(positions, size)
+    rows, columns = neighbours.unbind(-2)
+    row_shares, column_shares = shares.unbind(-2)
 
-    GLIP hands a finer level's offsets to a coarser convolution, whose kernel never compares the
-    sizes. The released weights were trained that way, so this is neither a crop nor a resize.
-    """
-    count = planes.shape[1]
-    return planes.flatten(1)[:, : count * cells].view(-1, count, cells).mT
+    # Each tap reads four rows of one table that holds all maps of all images.
+    row_starts = rows * size[..., 1:] + sampling.start[:, None, None, None]
+    read_cells = row_starts[..., None] + columns[..., None, :]
+    images = torch.arange(batch, dtype=torch.int32, device=mask.device)[:, None, None, None]
+    weights = (row_shares * mask[..., None])[..., None] * column_shares[..., None, :]
+    return read_cells * batch + images, weights
 
 
-def deform_conv(
-    cells: Tensor,
-    sampling: Sampling,
-    offsets: Tensor,
-    mask: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-) -> Tensor:
-    """(B, Q, C') from cells (B, P, C), offsets (B, Q, 18), mask (B, Q, 9) and weight (C', 9·C)."""
-    batch, count, channels = cells.shape
-    rows, row_weights = _neighbours(sampling.rows + offsets[..., 0::2], sampling.height)
-    columns, column_weights = _neighbours(sampling.columns + offsets[..., 1::2], sampling.width)
-    # Each tap reads four cells of one table that holds all maps of all images.
-    first = torch.arange(batch, device=cells.device)[:, None, None] * count + sampling.start
-    rows = rows * sampling.width[..., None] + first[..., None]
-    indices = (rows[..., None] + columns[..., None, :]).view(-1, 4)
-    row_weights = row_weights * mask[..., None]
-    weights = (row_weights[..., None] * column_weights[..., None, :]).view(-1, 4)
-    # A 16-bit type halves the memory traffic, but not every CUDA kernel here has one.
-    dtype = torch.float32 if cells.is_cuda else weight.dtype
-    sampled = _Gather.apply(cells.reshape(-1, channels).to(dtype), indices, weights.to(dtype))
-    return F.linear(sampled.view(batch, -1, 9 * channels), weight, bias)
+def read_taps(cells: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """(Q, B, 9·C) from cells (P, B, C), and what `neighbours_of_taps` gave."""
+    table = cells.flatten(0, 1)
+    sampled = _weighted_rows(table, indices.reshape(-1, 4), weights.reshape(-1, 4))
+    return sampled.view(*indices.shape[:2], -1)
+
+
+def _neighbours(position: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """The two cells around each position and their weights, which are zero outside the map."""
+    low = position.detach().floor()
+    cells = torch.stack([low, low + 1], dim=-1)
+    weights = torch.stack([low + 1 - position, position - low], dim=-1)
+    inside = (cells >= 0) & (cells < size[..., None])
+    return torch.where(inside, cells, 0).int(), weights * inside
+
+
+def _weighted_rows(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """For each row of indices, the sum of those rows of the table, times their weights."""
+    if torch.compiler.is_compiling():  # The compiler fuses the plain formula into one kernel.
+        return (table.float()[indices] * weights[..., None]).sum(1).to(table.dtype)
+    summed: Tensor = _Gather.apply(table, indices, weights.to(table.dtype))
+    return summed
 
 
 class _Gather(torch.autograd.Function):
-    """Weighted sums of rows of a table. The table's gradient is the same sum, transposed."""
+    """The table's gradient is the same kind of sum, transposed."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
@@ -84,21 +94,15 @@ class _Gather(torch.autograd.Function):
         size = indices.shape[1]
         flat = indices.flatten()
         rows, order = flat.sort(stable=True)
-        starts = torch.searchsorted(rows, torch.arange(len(table), device=table.device))
+        like_indices = {"dtype": flat.dtype, "device": flat.device}
+        starts = torch.searchsorted(rows, torch.arange(len(table), **like_indices))
         of_table = F.embedding_bag(
             order // size, gradient, starts, per_sample_weights=weights.flatten()[order], mode="sum"
         )
-        entries = torch.arange(len(flat), device=table.device)
+        if gradient.is_cuda and gradient.dtype == torch.bfloat16 and _CUDA_LACKS_BF16:
+            gradient, table = gradient.float(), table.float()
+        entries = torch.arange(len(flat), **like_indices)
         of_weights = torch.ops.aten._embedding_bag_per_sample_weights_backward(
             gradient, table, flat, entries[::size].contiguous(), entries // size, 0
         )
-        return of_table, None, of_weights.view_as(weights)
-
-
-def _neighbours(position: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
-    """The two cells around each position and their weights, which are zero outside the map."""
-    low = position.detach().floor()
-    cells = torch.stack([low, low + 1], dim=-1)
-    weights = torch.stack([low + 1 - position, position - low], dim=-1)
-    inside = (cells >= 0) & (cells < size[..., None])
-    return torch.where(inside, cells, 0).long().contiguous(), (weights * inside).contiguous()
+        return of_table, None, of_weights.view_as(weights).to(weights.dtype)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchvision.models import swin_t
 
 from benchmark.backbones.glip.pyramid import FeaturePyramid
+from benchmark.backbones.glip.windows import WindowAttention
 from benchmark.backbones.towers import Stream, Tower
 from benchmark.compute.runtime import Runtime
 from benchmark.errors import BenchmarkError
@@ -23,6 +24,11 @@ class Swin(nn.Module):
         super().__init__()
         self.features: Any = swin_t().features
         self.norms = nn.ModuleDict({str(stage): nn.LayerNorm(96 * 2**stage) for stage in (1, 2, 3)})
+
+    def fit_windows(self, image_size: int) -> None:
+        for stage, number in _BLOCKS:
+            block = self.features[2 * stage + 1][number]
+            block.attn = WindowAttention(block.attn, side=image_size // (4 * 2**stage))
 
 
 class SwinTower(Tower):

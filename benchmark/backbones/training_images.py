@@ -1,0 +1,143 @@
+"""A task's images for training: augmented, and kept in memory from one epoch to the next."""
+
+import math
+import random
+import threading
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from benchmark.backbones.base import Backbone
+from benchmark.backbones.encoding import images_per_pass
+from benchmark.backbones.towers import Activations, Stream
+from benchmark.compute.lanes import map_in_lanes
+from benchmark.data.examples import Picture
+from benchmark.method import Expert
+from benchmark.utils.prefetch import chunks, prefetched
+
+_CPU_GIGABYTES = 2
+_GPU_GIGABYTES = 8
+_JPEG_REDUCTIONS = (8, 4, 2)
+
+
+class TrainingImages:
+    """Images are kept until `keep_gb` is full. A kept one has the same bits as a fresh one."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = backbone
+        settings = backbone.settings
+        self.train = settings.train
+        self.least_crop = settings.train.crop if backbone.track == "retrieval" else None
+        automatic = _GPU_GIGABYTES if backbone.runtime.on_gpu else _CPU_GIGABYTES
+        gigabytes = automatic if settings.keep_gb is None else settings.keep_gb
+        self._room = gigabytes * 1e9 if settings.epochs > 1 else 0
+        self._lock = threading.Lock()
+        self._images: dict[Hashable, Image.Image] = {}
+        self._activations: dict[str, Activations] = {}  # by the picture's digest
+
+    def load(self, pictures: Sequence[Picture], seed: int) -> tuple[Tensor | Activations, Tensor]:
+        """The image tower's input, and which of the images are mirrored. It runs in a thread."""
+        if self._activations:
+            kept = [self._activations[picture.digest] for picture in pictures]
+            hidden = torch.cat([one.hidden for one in kept])
+            maps = tuple(map(torch.cat, zip(*(one.maps for one in kept), strict=True)))
+            return Activations(kept[0].layer, hidden, maps), torch.zeros(
+                len(kept), dtype=torch.bool
+            )
+        rng = random.Random(seed)
+        images, mirrored = zip(
+            *(self._augmented(picture, rng) for picture in pictures), strict=True
+        )
+        return torch.from_numpy(np.stack(images)), torch.tensor(mirrored)
+
+    def _augmented(self, picture: Picture, rng: random.Random) -> tuple[NDArray[np.uint8], bool]:
+        backbone = self.backbone
+        crop = self.least_crop and random_crop(picture.size, self.least_crop, rng)
+        is_mirrored = self.train.mirror and rng.random() < 0.5
+
+        def prepared() -> Image.Image:
+            image = self._cropped(picture, crop) if crop else picture.open(backbone.image_size)
+            return backbone.resize(ImageOps.mirror(image) if is_mirrored else image)
+
+        image = prepared() if crop else self._kept((picture.digest, is_mirrored), prepared)
+        return np.asarray(image), is_mirrored
+
+    def _cropped(self, picture: Picture, corners: Sequence[float]) -> Image.Image:
+        left, top, right, bottom = corners
+        side = self.backbone.image_size
+        needed = math.ceil(side / min(right - left, bottom - top))
+        # A JPEG decodes at a few sizes only, and each of those is kept.
+        sides = (min(picture.size) // reduction for reduction in _JPEG_REDUCTIONS)
+        least_side = next((shorter for shorter in sides if shorter >= needed), None)
+        image = self._kept((picture.digest, "whole", least_side), lambda: picture.open(least_side))
+        width, height = image.size
+        box = left * width, top * height, right * width, bottom * height
+        return image.resize((side, side), self.backbone.resample, box)
+
+    def _kept(self, key: Hashable, make: Callable[[], Image.Image]) -> Image.Image:
+        if key in self._images:
+            return self._images[key]
+        image = make()
+        size = 4 * image.width * image.height  # Pillow pads a pixel to four bytes.
+        with self._lock:
+            if size <= self._room and key not in self._images:
+                self._room -= size
+                self._images[key] = image
+        return image
+
+    @torch.no_grad()
+    def keep_activations(self, pictures: Sequence[Picture], expert: Expert) -> None:
+        """Run the layers below the expert's first change once, if nothing varies and all fits.
+
+        This is done ahead and in the data's order, since a value's last bits depend on its batch.
+        """
+        backbone = self.backbone
+        runtime = backbone.runtime
+        layers = backbone.frozen_image_layers(expert)
+        varies = self.least_crop or self.train.mirror or self.train.noise
+        if varies or not layers or not self._room:
+            return
+        distinct = list({picture.digest: picture for picture in pictures}.values())
+
+        def prepare(group: Sequence[Picture]) -> Tensor:
+            opened = (picture.open(backbone.image_size) for picture in group)
+            return runtime.pin(backbone.pixels(opened))
+
+        def run_layers(pixels: Tensor) -> Stream:
+            return backbone.image_stream(runtime.upload(pixels), layers)
+
+        first = run_layers(prepare(distinct[:1]))
+        size = sum(tensor.nbytes for tensor in (first.hidden, *first.maps))
+        if first.mask is not None or size * len(distinct) > self._room:
+            return
+        groups = chunks(distinct, images_per_pass(backbone))
+        map_passes = map_in_lanes if backbone.can_use_lanes(None) else map
+        streams = map_passes(run_layers, prefetched(prepare, groups, runtime.workers))
+        for group, stream in zip(groups, streams, strict=True):
+            by_picture = (tensor.cpu().split(1) for tensor in (stream.hidden, *stream.maps))
+            for picture, hidden, *maps in zip(group, *by_picture, strict=True):
+                self._activations[picture.digest] = Activations(layers, hidden, tuple(maps))
+
+
+def random_crop(
+    size: tuple[int, int], least_area: float, rng: random.Random
+) -> tuple[float, float, float, float]:
+    """Corners in 0..1 of a crop with an aspect ratio from 3:4 to 4:3.
+
+    torchvision's version draws from the global generator, which loader threads cannot share.
+    """
+    shape = size[0] / size[1]
+    for _ in range(10):
+        area = rng.uniform(least_area, 1)
+        ratio = (4 / 3) ** rng.uniform(-1, 1)
+        width = math.sqrt(area * ratio / shape)
+        height = math.sqrt(area / ratio * shape)
+        if width <= 1 and height <= 1:
+            left = rng.uniform(0, 1 - width)
+            top = rng.uniform(0, 1 - height)
+            return left, top, left + width, top + height
+    return 0, 0, 1, 1

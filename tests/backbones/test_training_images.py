@@ -1,0 +1,68 @@
+"""What is kept between epochs changes no result."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from benchmark.backbones.towers import Activations
+from benchmark.backbones.training_images import TrainingImages
+from benchmark.data import decoding
+from tests.engine.test_method_state import stop_before_epoch
+from tests.support import formats, parts
+from tests.support.commands import results_of, run
+from tests.support.parts import BACKBONES, relative_error
+
+
+@pytest.mark.parametrize("recipe", ["standard", "paper"])
+def test_kept_photos_have_the_same_bits_within_any_budget(small, recipe, monkeypatch):
+    formats.save_photos(Path("data"))
+    for item in formats.ITEMS:  # Large enough to be decoded at several sizes.
+        formats.photo(item.id, (800, 600)).save(Path("data") / item.path())
+    own = {"suite": formats.own_suite("retrieval"), "data": formats.table(Path("data"))}
+    decode, decoded, found, counts = decoding.decode, [], [], []
+    monkeypatch.setattr(decoding, "decode", lambda *given: decoded.append(1) or decode(*given))
+    for gigabytes in (0, 0.00004, 1):
+        built = parts.build(small("clip", **own, recipe=recipe, epochs=4, keep_gb=gigabytes))
+        images = TrainingImages(built.backbone)
+        decoded.clear()
+        found.append(
+            [images.load([e.picture for e in built.examples()], seed) for seed in range(4)]
+        )
+        counts.append(len(decoded))
+    assert_close(found[0], found[1], atol=0, rtol=0)
+    assert_close(found[0], found[2], atol=0, rtol=0)
+    assert counts[0] >= counts[1] > counts[2]
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_kept_activations_give_the_pixels_gradient(small, backbone):
+    flags = {"epochs": 2, "options.layers": 2, "dataset.train_cap": 2}
+    built = parts.build(small(backbone, "lpi_plus", **flags))
+    expert = built.begin()
+    trainer = built.trainer(expert)
+    pictures = [example.picture for example in built.examples()]
+    gradients = []
+    for _ in range(2):
+        trainer.gradients.compute(trainer.batches.batch([1, 0], 0, expert))
+        gradients.append(torch.cat([p.grad.flatten() for p in expert.parameters()]))
+        trainer.batches.images.keep_activations(pictures, expert)
+    assert trainer.batches.images.load(pictures, 0)[0].layer == built.backbone.layers - 2
+    assert relative_error(*gradients) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "other", [{"train.mirror": True}, {"keep_gb": 1e-5}, {"epochs": 1}, {"options.layers": 3}]
+)
+def test_activations_are_not_kept_where_they_vary_do_not_fit_or_do_not_pay(small, other):
+    built = parts.build(small("siglip", "lpi_plus", **{"epochs": 2, "options.layers": 1} | other))
+    images, pictures = TrainingImages(built.backbone), [e.picture for e in built.examples()]
+    images.keep_activations(pictures, built.begin())
+    assert not isinstance(images.load(pictures, 0)[0], Activations)
+
+
+def test_a_run_on_kept_activations_resumes_to_the_same_bits(small, monkeypatch):
+    flags = small("siglip", "lpi_plus", epochs=2, batch_size=3, **{"options.layers": 1})
+    stop_before_epoch(1, flags, monkeypatch)
+    assert results_of(run(flags)) == results_of(run(flags, "whole"))
