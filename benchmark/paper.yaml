@@ -2,6 +2,7 @@
 suites:
   retrieval: [coco]
   grounding: [refcoco, refcoco+, refcocog]  # The ablations use the first.
+side_by_side: {refcoco: RefCOCO, refcoco+: RefCOCO+, refcocog: RefCOCOg}  # in one table
 common: {recipe: paper}
 caps: {dataset.train_cap: 2000, dataset.test_cap: 500}  # of real grounding data, as in the authors' log
 

@@ -17,6 +17,7 @@ MACHINE_SPECIFIC = (
     "trained",
     "device",
     "workers",
+    "log",
     "keep_gb",
     "compile",
     "cuda_graphs",
@@ -174,6 +175,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     compile: Annotated[bool, "on a GPU, compile the backbone's layers for training"] = False
     cuda_graphs: Annotated[bool, "on a GPU, record training steps and replay them"] = True
     cache: Annotated[str | None, "folder for features and checks (default: the user's)"] = None
+    log: Annotated[
+        Literal["tensorboard", "wandb"] | None, "also send losses and recall to this tool"
+    ] = None
     out: Annotated[str | None, "the run's folder (default: under results/runs)"] = None
     dataset: DatasetSettings = field(default_factory=DatasetSettings)
     model: ModelSettings = field(default_factory=ModelSettings)

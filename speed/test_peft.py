@@ -17,7 +17,7 @@ _NAME = "ViT-B-32-quickgelu"
 
 
 def save_photos(folder, count, tasks=1):
-    """Smooth noise, which decodes about as fast as a photo does. A fifth as many are for testing."""
+    """Smooth noise, with a fifth as many photos again for testing."""
     rows = [("image", "text", "task", "split")]
     for number in range(tasks * (count + count // 5)):
         cells = seeded.stream("photo", number).randint(0, 256, (60, 80, 3)).astype("uint8")

@@ -111,6 +111,15 @@ def _add_result_commands(top: Any) -> None:
         "runs", nargs="+", type=Path, metavar="DIR", help="runs, or folders of them"
     )
     report.add_argument("--baseline", metavar="METHOD", help="what differences are taken from")
+    report.add_argument(
+        "--table",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="YAML that picks a table's rows and columns",
+    )
     _add_out(report, required=True)
 
     imported = _add(top, "import", commands.import_)
@@ -127,10 +136,21 @@ def _add_result_commands(top: Any) -> None:
     predict = _add(top, "predict", commands.predict, flags)
     predict.add_argument("run", type=Path, metavar="RUN")
     predict.add_argument(
-        "--image", type=Path, nargs="+", action="extend", required=True, metavar="F"
+        "--image", type=Path, nargs="+", action="extend", metavar="PATH", help="files or folders"
     )
-    predict.add_argument("--text", required=True, metavar="T")
+    asked = predict.add_mutually_exclusive_group(required=True)
+    asked.add_argument("--text", metavar="T")
+    asked.add_argument(
+        "--queries", type=Path, metavar="FILE", help="a text on each line, or a table of pairs"
+    )
+    predict.add_argument("--top", type=_positive, metavar="K", help="answers for each query")
     predict.add_argument("--picture", type=Path, metavar="PNG", help="where to draw the boxes")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
 
 
 def _add_method_commands(top: Any) -> None:

@@ -1,6 +1,5 @@
 """A function a command. Each imports what it needs when called, so that help stays instant."""
 
-import json
 import shlex
 from argparse import Namespace
 from pathlib import Path
@@ -96,7 +95,7 @@ def report(arguments: Namespace) -> None:
     """Write tables, figures and an HTML page from finished runs."""
     from benchmark.reports.report import write_report
 
-    print(write_report(arguments.runs, arguments.folder, arguments.baseline))
+    print(write_report(arguments.runs, arguments.folder, arguments.baseline, arguments.table))
 
 
 def check(arguments: Namespace) -> int:
@@ -118,13 +117,11 @@ def import_(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    """Use a trained run: the best boxes for a text, or images ranked by it."""
-    from benchmark.engine.prediction import Predictor
-
+    """Use a trained run: the best boxes or the best images for each text."""
     process.configure()
-    predictor = Predictor(arguments.run, arguments.flags)
-    answer = predictor.predict(arguments.image, arguments.text, arguments.picture)
-    print(json.dumps(answer, indent=2))
+    from benchmark.cli import prediction
+
+    prediction.predict(arguments)
 
 
 def list_(arguments: Namespace) -> None:

@@ -89,7 +89,7 @@ def reference_set(settings: Settings, cache: Cache, dataset: Dataset) -> Dataset
     paths = {image: str(table.parent / image) for image, _ in rows}
     checked = check_photos(set(paths.values()), table.parent, cache)
     examples = []
-    for image, words in rows:
+    for image, words in sorted(rows):
         facts = checked[paths[image]]
         if isinstance(facts, Exception):
             raise BenchmarkError(f"Cannot read {paths[image]}: {facts}.")

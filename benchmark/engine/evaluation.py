@@ -6,9 +6,11 @@ from torch import Tensor
 from benchmark.engine.query_set import Learned, QuerySet
 from benchmark.engine.serving import main_routes
 from benchmark.engine.timing import Timing
+from benchmark.runs.queries import example_rows
 from benchmark.settings import Modality
 from benchmark.utils import progress
 
+_EXAMPLE_IMAGES = 3
 _KEPT_FOR_TRUE_TASK = ("rank", "iou", "giou")
 
 
@@ -54,6 +56,8 @@ class Evaluator:
         with timing.measure("evaluate", len(new_rows)):
             outputs = outputs_for(routes)
             as_routed = self.track.rank_queries(test_set.queries, outputs)
+            if learned.stage == self.last_stage and not self.track.has_boxes:
+                as_routed["text"] |= self._examples(outputs)
             if self.track.settings.eval.stale_index and not self.track.has_boxes:
                 as_routed["text"] |= self._search_stale_index(outputs, new_rows, learned.stage)
 
@@ -72,6 +76,13 @@ class Evaluator:
                 kept[f"true_task_{name}"] = on_true_task[modality][name]
             outcomes |= {f"{direction}/{name}": values.cpu() for name, values in kept.items()}
         return outcomes
+
+    def _examples(self, outputs: dict[Modality, Tensor]) -> dict[str, Tensor]:
+        """The best images of a few captions, for the report's figure."""
+        rows = torch.tensor(example_rows(self.test_set.queries["text"]))
+        scores = outputs["text"][rows] @ outputs["image"].T
+        best = scores.argsort(dim=1, descending=True, stable=True)[:, :_EXAMPLE_IMAGES]
+        return {"example_rows": rows, "example_images": best}
 
     def _search_stale_index(
         self, outputs: dict[Modality, Tensor], new_rows: range, stage: int

@@ -16,6 +16,7 @@ from benchmark.engine.provenance import new_provenance
 from benchmark.engine.run_data import RunData
 from benchmark.engine.runner import Runner
 from benchmark.engine.timing import Timing
+from benchmark.engine.watching import require_tool
 from benchmark.errors import BenchmarkError, MissingSiteError
 from benchmark.method import Expert
 from benchmark.runs import reuse
@@ -45,6 +46,7 @@ class Launch:
     """Knows which run this is. The model is loaded only if there is work left."""
 
     def __init__(self, settings: Settings, parent: Path = RUNS) -> None:
+        require_tool(settings.log)
         self.timing = Timing()
         self.runtime = Runtime(settings.device, settings.precision, settings.workers)
         self.settings = msgspec.structs.replace(settings, precision=self.runtime.precision)

@@ -16,6 +16,7 @@ from benchmark.engine.task_weights import drop_tasks_before
 from benchmark.engine.testing import Testing
 from benchmark.engine.timing import Timing
 from benchmark.engine.unsaved_state import unsaved_digest
+from benchmark.engine.watching import Watcher, watching
 from benchmark.method import Expert, Method
 from benchmark.routing import Router
 from benchmark.runs.folder import RunFolder
@@ -62,6 +63,7 @@ class Runner:
         self.testing = Testing(track, data, features_of)
         self.tables = self.testing.empty_tables()
         self.losses: list[Loss] = []
+        self.watcher = Watcher()
 
     @property
     def method(self) -> Method:
@@ -83,7 +85,8 @@ class Runner:
         remaining = range(provenance.stages_done, len(self.dataset.tasks))
         trains = self.method.trains and not trained
         work = sum(self._work(stage, trains) for stage in remaining)
-        with progress.bar("Whole run", work) as advance:
+        watched = watching(self.settings.log, self.folder.path, provenance.identity)
+        with watched as self.watcher, progress.bar("Whole run", work) as advance:
             for stage in remaining:
                 expert = self._begin(stage, provenance)
                 if trained:
@@ -201,6 +204,9 @@ class Runner:
         epochs = self.settings.epochs
         trainer = self.training.begin(self.method, stage, expert)
         samples_per_epoch = trainer.batches.samples_per_epoch
+        if self.settings.log:
+            before = self.training.steps_before(stage)
+            trainer.on_step = lambda done, losses: self.watcher.step(before + done, losses)
         if interrupted and interrupted["unsaved_state"] != self.unsaved_state_digest():
             progress.note(f"{self.method.label} {_UNSAVED}, so this task starts again.")
             self.losses = [loss for loss in self.losses if loss[0] != stage]
@@ -219,6 +225,7 @@ class Runner:
             for epoch in remaining:
                 with self.timing.measure("train", samples_per_epoch):
                     losses = trainer.run_epoch(epoch, advance_both)
+                self.watcher.flush()
                 self.losses += [(stage, task, epoch, name, mean) for name, mean in losses.items()]
                 if not self.learner.keeps_last_task_only(expert):
                     self._save_for_resume(
@@ -234,6 +241,8 @@ class Runner:
     def _evaluate(self, stage: int) -> None:
         outcomes = self.testing.evaluate(self.learner, stage, self.timing)
         self.folder.write(outcomes_file(stage), encode_outcomes(outcomes))
+        for name, content in self.testing.found_thumbnails(outcomes):
+            self.folder.write(name, content)
         self.tables.add_stage(outcomes)
 
     def _finish(self, stage: int, provenance: Provenance) -> None:
@@ -241,6 +250,7 @@ class Runner:
         folder = self.folder
         tasks = self.dataset.tasks
         folder.write_tables(self.tables)
+        self.watcher.stage(stage, self.tables.summary())
         folder.write_csv("losses.csv", self.losses)
         self.timing.add_the_rest("write", 1)
         timing_rows = [(phase, *spent) for phase, spent in self.timing.phases.items()]

@@ -10,6 +10,7 @@ from torch import Tensor
 from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, tower_input
 from benchmark.data.other_sets import REFERENCE
+from benchmark.engine.batches import Batches
 from benchmark.engine.features import Features
 from benchmark.engine.gradients import pays_for_outputs
 from benchmark.engine.learner import Learner
@@ -69,6 +70,10 @@ class TaskTraining:
         expert.eval()
         with self.timing.measure("train", 0), torch.no_grad():
             getattr(method, hook)(task, data)
+
+    def steps_before(self, stage: int) -> int:
+        earlier = (Batches(self.track, self.schedule.examples(s), {}) for s in range(stage))
+        return self.track.settings.epochs * sum(batches.steps_per_epoch for batches in earlier)
 
     def fit_keys(self, learner: Learner, stage: int) -> dict[Modality, Tensor]:
         keys = {}

@@ -1,7 +1,9 @@
 """All evaluation of a run: its test splits after every stage, and retention after the last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from benchmark.data.dataset import Dataset
 from benchmark.data.examples import Example
@@ -12,6 +14,7 @@ from benchmark.engine.memo import Memo
 from benchmark.engine.query_set import Learned, QuerySet
 from benchmark.engine.run_data import RunData
 from benchmark.engine.timing import Timing
+from benchmark.runs.queries import found_thumbnail, thumbnail
 from benchmark.runs.recall import Key, RecallTables
 from benchmark.runs.results import RETENTION, Outcomes
 from benchmark.tracks.base import Track
@@ -65,6 +68,13 @@ class Testing:
             for test_set, outcomes in by_set.items()
             for name, rows in outcomes.items()
         }
+
+    def found_thumbnails(self, outcomes: Outcomes) -> Iterator[tuple[str, bytes]]:
+        """Names and contents, of the images that were found for the example captions."""
+        for split, evaluator in self.evaluators.items():
+            images = evaluator.test_set.queries["image"]
+            for row in np.unique(outcomes.get(f"{split}/t2i/example_images", [])).tolist():
+                yield found_thumbnail(split, row), thumbnail(images[row].picture)
 
     def state(self) -> dict[str, Any]:
         """What one stage hands to the next."""

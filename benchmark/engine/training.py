@@ -69,6 +69,7 @@ class Trainer:
         self.method = method
         self.task = task
         self.expert = expert
+        self.on_step: Callable[[int, Losses], None] = lambda steps_done, losses: None
         self.batches = batches
         self.reference = reference
         self.backbone = batches.track.backbone
@@ -105,10 +106,12 @@ class Trainer:
         try:
             for step, (batch, reference_batch) in enumerate(both):
                 rate = learning_rate(self.settings, epoch, step, steps)
-                for name, loss in self.step(batch, rate, reference_batch).items():
+                losses = self.step(batch, rate, reference_batch)
+                for name, loss in losses.items():
                     totals[name] = totals.get(name, 0) + loss
+                steps_done = epoch * steps + step + 1
+                self.on_step(steps_done, losses)
                 with torch.no_grad():
-                    steps_done = epoch * steps + step + 1
                     self.method.after_step(self.task, steps_done, self.settings.epochs * steps)
                 advance(len(rows[step]))
         finally:

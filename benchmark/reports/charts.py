@@ -1,62 +1,35 @@
-"""The charts of a comparison. Markers, dashes and printed values keep them legible in greyscale."""
+"""Charts of a comparison's recall. Markers, dashes and printed values keep them legible in grey."""
 
-import itertools
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from benchmark.reports.columns import parameters, score
 from benchmark.reports.comparisons import Comparison, Variant
-from benchmark.reports.scores import Scores
-from benchmark.reports.tables import score
+from benchmark.reports.families import by_family, family, style
+from benchmark.reports.figures import BARS, Chart, add_legend, panels, short
 from benchmark.runs.recall import KS, Key
 
 _DEPTH = "prompts.depth"
-_MOST_NUMBERED_COLUMNS = 20
-_BARS = "Bars are one standard deviation over runs."
-_COLOURS = (
-    *("#555555", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9"),
-    *("#882255", "#999933", "#000000", "#332288", "#AAAAAA"),
-)
-_LINES = [
-    {"color": colour, "marker": marker, "linestyle": dashes}
-    for colour, marker, dashes in zip(
-        itertools.cycle(_COLOURS),
-        "xs^Dov*P<>phXd",
-        itertools.cycle((":", "--", "-.", (0, (4, 1, 1, 1, 1, 1)), "-")),
-    )
-]
-
-
-class Chart(NamedTuple):
-    name: str
-    caption: str
-    figure: Figure
-
-
-def short(name: str) -> str:
-    """Cut to the length that an axis label has room for."""
-    return name if len(name) <= 24 else f"{name[:21]}..."
-
-
-def _panels(count: int, size: tuple[float, float], per_row: int) -> tuple[Figure, list[Axes]]:
-    columns = min(count, per_row)
-    rows = math.ceil(count / per_row)
-    figure = Figure((max(columns * size[0], 5.5), rows * size[1] + 0.4), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-
-
-def _same_order(variant: Variant) -> list[Scores]:
-    return [run for run in variant.runs if run.tasks == variant.runs[0].tasks]
+_MOST_LINES = 8  # in one panel
+_MOST_NUMBERED_CELLS = 1000  # in one figure; more could not be read
 
 
 def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
-    yield _over_stages(comparison, key)
-    yield _heat_maps(comparison, key)
+    variants = by_family(comparison.main)
+    yield _over_stages(variants, key)
+    yield _heat_maps(variants, key)
+    if len(variants) > 1:
+        if len(comparison.provenance.tasks) > 1:
+            yield _against_forgetting(variants, key)
+        if not comparison.provenance.imported:
+            yield _against_parameters(variants, key)
     for variant in comparison.main:
         depths = comparison.along(variant.method, _DEPTH)
         if len(depths) > 1 and variant is comparison.main_variant(variant.method):
@@ -67,84 +40,112 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
             yield _confusion(routed[-1], key)
 
 
-def _over_stages(comparison: Comparison, key: Key) -> Chart:
-    figure, (axes,) = _panels(1, (6.5, 3), 1)
-    stages = np.arange(len(comparison.provenance.tasks)) + 1
-    shifts = 0.025 * (np.arange(len(comparison.main)) - (len(comparison.main) - 1) / 2)
-    for variant, shift, style in zip(comparison.main, shifts, itertools.cycle(_LINES)):
-        curves = np.ma.masked_invalid([run.recall[key][0] for run in variant.runs]).mean(2)
-        spread = curves.std(0, ddof=1) if len(curves) > 1 else None
-        axes.errorbar(stages + shift, curves.mean(0), spread, capsize=2, **style)  # type: ignore[arg-type]
-    axes.set(xlabel="Tasks learned", ylabel="R@1 (%)", xticks=stages)
-    handles = axes.containers
-    axes.legend(
-        handles,
-        [v.label for v in comparison.main],
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        frameon=False,
-        handlelength=3.5,
-    )
-    return Chart(
-        "stages",
-        f"Mean R@1 over the tasks so far. {_BARS}",
-        figure,
-    )
+def _over_stages(variants: Sequence[Variant], key: Key) -> Chart:
+    """Many methods get a panel for each family, with the frozen model in all of them."""
+    groups = {"": list(variants)}
+    if len(variants) > _MOST_LINES:
+        frozen = [variant for variant in variants if not variant.learns]
+        groups = {}
+        for variant in (variant for variant in variants if variant.learns):
+            groups.setdefault(family(variant), list(frozen)).append(variant)
+    size = (6.5, 3) if len(groups) == 1 else (4.2, 2.4)
+    figure, all_axes = panels(len(groups), size, 2)
+    for axes, (title, members) in zip(all_axes, groups.items(), strict=True):
+        for place, variant in enumerate(members):
+            curves = np.ma.masked_invalid([run.recall[key][0] for run in variant.runs]).mean(2)
+            spread = curves.std(0, ddof=1) if len(curves) > 1 else None
+            shift = 0.025 * (place - (len(members) - 1) / 2)  # so that the bars do not overlap
+            stages = np.arange(curves.shape[1]) + 1 + shift
+            axes.errorbar(stages, curves.mean(0), spread, capsize=2, ms=4, **style(variant.method))
+        axes.set(title=title, xlabel="Tasks learned", ylabel="R@1 (%)")
+        axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    lows, highs = zip(*(axes.get_ylim() for axes in all_axes), strict=True)
+    for axes in all_axes:
+        axes.set_ylim(min(lows), max(highs))
+    add_legend(figure, variants, with_lines=True)
+    return Chart("stages", f"Mean R@1 over the tasks so far. {BARS}", figure)
 
 
-def _grid(axes: Axes, values: NDArray[Any], columns: Sequence[str], rows: Sequence[str]) -> None:
-    """Percentages as shades and as numbers."""
-    axes.imshow(values, cmap="Blues", vmin=0, vmax=100)
+def _scatter(variants: Sequence[Variant], key: Key, x: Sequence[float], label: str) -> Figure:
+    figure, (axes,) = panels(1, (6.5, 3), 1)
+    for variant, value in zip(variants, x, strict=True):
+        mean, spread = score(variant, key, 1, "final")
+        axes.errorbar(value, mean, spread, capsize=2, **style(variant.method, with_lines=False))
+    axes.set(xlabel=label, ylabel="Final R@1 (%)")
+    add_legend(figure, variants, with_lines=False)
+    return figure
+
+
+def _against_forgetting(variants: Sequence[Variant], key: Key) -> Chart:
+    forgetting = [score(variant, key, 1, "forgetting").mean for variant in variants]
+    figure = _scatter(variants, key, forgetting, "Forgetting of R@1 (points)")
+    caption = f"Final recall against forgetting. The top left is best. {BARS}"
+    return Chart("forgetting", caption, figure)
+
+
+def _against_parameters(variants: Sequence[Variant], key: Key) -> Chart:
+    counts = [parameters(variant) for variant in variants]
+    figure = _scatter(variants, key, counts, "Trained parameters per task")
+    (axes,) = figure.axes
+    # The axis is logarithmic, but for a short stretch that reaches the frozen model's zero.
+    least = 10 ** int(np.log10(min(filter(None, counts), default=1)))
+    axes.set_xscale("symlog", linthresh=least, linscale=0.5)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))  # Powers would need math text.
+    axes.set_xlim(-least / 2, 3 * max(*counts, least))
+    caption = f"Final recall against trained parameters. {BARS}"
+    return Chart("parameters", caption, figure)
+
+
+def _grid(
+    axes: Axes, values: NDArray[Any], columns: Sequence[str], rows: Sequence[str], numbered: bool
+) -> AxesImage:
+    """Percentages as shades, and perhaps as numbers. An axis without names gets no ticks."""
+    image = axes.imshow(values, cmap="Blues", vmin=0, vmax=100)
     axes.set_xticks(
         range(len(columns)), map(short, columns), rotation=45, ha="right", rotation_mode="anchor"
     )
     axes.set_yticks(range(len(rows)), map(short, rows))
-    if len(columns) > _MOST_NUMBERED_COLUMNS:
-        return
-    for row, column in np.argwhere(~np.isnan(values)):
+    size = 8 if values.shape[1] < 8 else 6
+    for row, column in np.argwhere(~np.isnan(values)).tolist() if numbered else ():
         value = values[row, column]
         ink = "white" if value > 60 else "black"
-        size = 8 if len(columns) < 8 else 6
-        axes.text(
-            column,
-            row,
-            f"{value:.0f}",
-            ha="center",
-            va="center",
-            color=ink,
-            size=size,
-            in_layout=False,
-        )
+        centred: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
+        axes.text(column, row, f"{value:.0f}", color=ink, size=size, **centred)
+    return image
 
 
-def _heat_maps(comparison: Comparison, key: Key) -> Chart:
-    large = len(comparison.provenance.tasks) > 5
-    size, per_row = ((3.4, 3.4), 2) if large else ((2, 2.1), 3)
-    figure, panels = _panels(len(comparison.main), size, per_row)
-    for axes, variant in zip(panels, comparison.main, strict=True):
-        runs = _same_order(variant)
-        stages = [str(stage + 1) for stage in range(len(runs[0].tasks))]
-        _grid(axes, np.mean([run.recall[key][0] for run in runs], 0), runs[0].tasks, stages)
-        axes.set(title=short(variant.label), ylabel="Tasks learned")
-    return Chart(
-        "heat-map",
-        "R@1 (%) of each task after each stage, over the runs of one task order.",
-        figure,
-    )
+def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
+    task_count = len(variants[0].runs[0].tasks)
+    numbered = task_count <= 20 and len(variants) * task_count**2 / 2 <= _MOST_NUMBERED_CELLS
+    size, per_row = ((3.2, 3), 2) if numbered and task_count > 5 else ((1.7, 1.7), 4)
+    figure, all_axes = panels(len(variants), size, per_row)
+    has_one_order = len({tuple(variant.runs[0].tasks) for variant in variants}) == 1
+    stages = [str(stage + 1) for stage in range(task_count)]
+    for place, (axes, variant) in enumerate(zip(all_axes, variants, strict=True)):
+        tasks = variant.runs[0].tasks
+        recall = np.mean([run.recall[key][0] for run in variant.runs if run.tasks == tasks], 0)
+        is_lowest = place + per_row >= len(variants)
+        is_leftmost = place % per_row == 0
+        columns = tasks if is_lowest or not has_one_order else []
+        image = _grid(axes, recall, columns, stages if is_leftmost else [], numbered)
+        axes.tick_params(labelsize=6 if task_count > 5 and not numbered else 8)
+        axes.set_title(short(variant.label, 20), size=8)
+        axes.set_ylabel("Tasks learned" if is_leftmost else "")
+    figure.colorbar(image, ax=all_axes, label="R@1 (%)", aspect=30, shrink=0.8)
+    caption = "R@1 of each task after each stage, over the runs of one task order."
+    return Chart("heat-map", caption, figure)
 
 
 def _depth(base: Variant, depths: dict[int, Variant], key: Key) -> Chart:
-    figure, panels = _panels(4, (3.2, 2), 2)
+    figure, all_axes = panels(4, (3.2, 2), 2)
     name = base.runs[0].provenance.label
     measures = [(f"R@{k} (%)", k, "final") for k in KS] + [("Forgetting of R@1", 1, "forgetting")]
-    for axes, (label, k, column) in zip(panels, measures, strict=True):
-        means, spreads = zip(
-            *(score(variant, key, k, column) for variant in depths.values()), strict=True
-        )
-        axes.errorbar(list(depths), means, spreads, capsize=2, **_LINES[4])  # type: ignore[arg-type]
+    for axes, (label, k, column) in zip(all_axes, measures, strict=True):
+        scores = (score(variant, key, k, column) for variant in depths.values())
+        means, spreads = zip(*scores, strict=True)
+        axes.errorbar(list(depths), means, spreads, capsize=2, **style(base.method))
         axes.set(xlabel=f"Prompt depth of {short(name)}", ylabel=label, xticks=list(depths))
-    caption = f"{name} by prompt depth. {_BARS}"
-    return Chart(f"{base.method}-depth", caption, figure)
+    return Chart(f"{base.method}-depth", f"{name} by prompt depth. {BARS}", figure)
 
 
 def _confusion(variant: Variant, key: Key) -> Chart:
@@ -154,12 +155,11 @@ def _confusion(variant: Variant, key: Key) -> Chart:
     routes = [*run.tasks, "(frozen model)"] if counts[:, -1].any() else run.tasks
     counts = counts[:, : len(routes)]
     present = counts.any(1)
-    figure, (axes,) = _panels(1, (5.5, 4.5 if len(run.tasks) > 5 else 2.8), 1)
+    figure, (axes,) = panels(1, (5.5, 4.5 if len(run.tasks) > 5 else 2.8), 1)
     shares = 100 * counts[present] / counts[present].sum(1, keepdims=True)
-    _grid(axes, shares, routes, [run.tasks[row] for row in np.flatnonzero(present)])
+    true_tasks = [run.tasks[row] for row in np.flatnonzero(present)]
+    image = _grid(axes, shares, routes, true_tasks, numbered=len(routes) <= 20)
     axes.set(xlabel="Routed to", ylabel="True task")
-    return Chart(
-        "routing",
-        f"Where {variant.label} routes each task's queries after the last stage (%).",
-        figure,
-    )
+    figure.colorbar(image, label="Share of the task's queries (%)")
+    caption = f"Where {variant.label} routes each task's queries after the last stage."
+    return Chart("routing", caption, figure)

@@ -77,10 +77,12 @@ class Variant:
 
     @property
     def name(self) -> str:
-        """The method's label, with the letters of its marks."""
-        provenance = self.runs[0].provenance
-        letters = ", ".join(MARKS.get(mark, mark) for mark in provenance.marks)
-        return f"{provenance.label} [{letters}]" if letters else provenance.label
+        return self.marked(self.runs[0].provenance.label)
+
+    def marked(self, name: str) -> str:
+        """A name for it, with the letters of its marks."""
+        letters = ", ".join(MARKS.get(mark, mark) for mark in self.runs[0].provenance.marks)
+        return f"{name} [{letters}]" if letters else name
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -110,6 +112,7 @@ class Comparison:
     def __init__(self, runs: Sequence[Scores]) -> None:
         self.first = runs[0]
         self.provenance = runs[0].provenance
+        self.model_conditions = _model_conditions(self.first)
         self.smoke_test = bool(self.first.identity["dataset.smoke_test"])
         self.keys: list[Key] = [
             key for key in self.first.summary if all(key in run.summary for run in runs)
@@ -279,10 +282,14 @@ def _test_conditions(run: Scores) -> str:
         for name, value in run.identity.items()
         if name.endswith(" data") and name != _TRAINING_DATA
     }
-    names = provenance.suite, provenance.recipe, provenance.backbone
+    return digest(provenance.suite, sorted(provenance.tasks), test_data, _model_conditions(run))
+
+
+def _model_conditions(run: Scores) -> str:
+    """The part of that which is not about the data."""
+    options = {n: value for n, value in run.identity.items() if n.startswith("backbone_options.")}
     conditions = [run.identity.get(name) for name in _CONDITIONS]
-    conditions += sorted(i for i in run.identity.items() if i[0].startswith("backbone_options."))
-    return digest(*names, sorted(provenance.tasks), test_data, conditions)
+    return digest(run.provenance.recipe, run.provenance.backbone, conditions, options)
 
 
 def _give_distinct_names(found: Sequence[Comparison]) -> None:

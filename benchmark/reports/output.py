@@ -56,11 +56,16 @@ def _listing(out: Path) -> Listing:
     page = (out / PAGE).read_bytes() if (out / PAGE).exists() else b""
     if _PAGE_TITLE not in page:
         return {}
-    sections = tuple(f"{name.decode()}-" for name in re.findall(rb'<h2 id="([^"]+)">', page))
+    sections = tuple(
+        name.decode() for name in re.findall(rb'<(?:h2|details|figure) id="([^"]+)"', page)
+    )
     written = (out / PAGE).stat().st_mtime
     paths = [
         path
         for path in [*out.glob("tables/*"), *out.glob("figures/*")]
         if path.name.startswith(sections) and path.stat().st_mtime <= written + 1
     ]
+    if b"runs.csv" in page:
+        beside = [path for path in (out / "runs.csv", out / "tables.tex") if path.exists()]
+        paths += [path for path in beside if path.stat().st_mtime <= written + 1]
     return {path.relative_to(out).as_posix(): [file_digest(path)] for path in [out / PAGE, *paths]}

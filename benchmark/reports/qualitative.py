@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from matplotlib import patheffects
 from matplotlib.axes import Axes
@@ -11,10 +12,8 @@ from matplotlib.offsetbox import AnnotationBbox, HPacker, TextArea, VPacker
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from benchmark.data.photos import open_image
-from benchmark.errors import BenchmarkError
-from benchmark.reports.charts import Chart, short
 from benchmark.reports.comparisons import ROLES, Comparison, Variant
+from benchmark.reports.figures import Chart, short
 from benchmark.runs.recall import Key
 from benchmark.runs.results import BOX_COLOURS, Query
 from benchmark.utils.prefetch import chunks
@@ -23,10 +22,8 @@ _TASKS_PER_GRID = 6
 _METHODS_PER_GRID = 7
 _LINE_LENGTH = 18
 _MOST_LINES = 6
-_CAPTION = (
-    "A seeded example of each task. The target is white; the five best boxes are blue, cyan, red, "
-    "green and pink in that order. The words that name the target are red."
-)
+_EDGE: list[Any] = [patheffects.withStroke(linewidth=2.6, foreground="black")]  # for white on white
+_CAPTION = "A seeded example of each task. The words that name the target are red."
 
 
 def _column_groups(variants: Sequence[Variant]) -> list[Sequence[Variant]]:
@@ -50,30 +47,38 @@ def grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
     parts = itertools.product(_column_groups(comparison.main), chunks(rows, _TASKS_PER_GRID))
     for number, (variants, part) in enumerate(parts, 1):
         found = [variant.runs[0].last(key, "boxes") for variant in variants]
-        titles = ["Ground truth", *(short(variant.label) for variant in variants)]
-        figure = Figure((1.35 * (len(titles) + 1), 1.3 * len(part) + 0.6), layout="constrained")
+        titles = ["Ground truth", *(short(variant.label, 20) for variant in variants)]
+        figure = Figure(
+            (max(5.5, 1.35 * (len(titles) + 1)), 1.3 * len(part) + 0.6), layout="constrained"
+        )
         grid = figure.subplots(len(part), len(titles) + 1, squeeze=False)
         for (words, *pictures), row in zip(grid, part, strict=True):
             query = queries[row]
             _write(words, query, first.identity["model.annotated_spans"])
-            path = first.folder / str(query.thumbnail)
-            if not path.resolve().is_relative_to(first.folder.resolve()):
-                raise BenchmarkError(f"{first.folder} names a thumbnail outside itself.")
-            thumbnail = open_image(str(path))
+            thumbnail = first.thumbnail(str(query.thumbnail))
             for axes, title, boxes in zip(pictures, titles, [None, *found], strict=True):
                 _draw(axes, thumbnail, query, [] if boxes is None else boxes[row].tolist())
                 axes.set_title(title if row == part[0] else "", size=8)
+        _add_legend(figure)
         yield Chart(f"examples-{number}", _CAPTION, figure)
+
+
+def _add_legend(figure: Figure) -> None:
+    handles = [
+        Rectangle((0, 0), 1, 1, fill=False, color=c, lw=1.4) for c in ("white", *BOX_COLOURS)
+    ]
+    handles[0].set_path_effects(_EDGE)
+    labels = ["Target", "Best box", "2nd", "3rd", "4th", "5th"]
+    figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False, fontsize=8)
 
 
 def _draw(axes: Axes, thumbnail: Image.Image, query: Query, boxes: list[list[float]]) -> None:
     assert query.size is not None
     assert query.box is not None
     axes.imshow(thumbnail, extent=(0, query.size[0], query.size[1], 0))
-    edge = [patheffects.withStroke(linewidth=2.6, foreground="black")]  # White shows on white too.
     axes.add_patch(
         Rectangle(
-            query.box[:2], *query.box[2:], fill=False, color="white", lw=1.4, path_effects=edge
+            query.box[:2], *query.box[2:], fill=False, color="white", lw=1.4, path_effects=_EDGE
         )
     )
     for rank, ((x1, y1, x2, y2), colour) in enumerate(zip(boxes, BOX_COLOURS, strict=False)):

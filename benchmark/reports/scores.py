@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from benchmark.data.photos import open_image
 from benchmark.errors import BenchmarkError
 from benchmark.runs.identity import DEFAULTS, by_this_code
 from benchmark.runs.recall import KS, Key, RecallTables, SummaryRow
@@ -89,6 +91,12 @@ class Scores(Results):
         """R@1 on each retention set, in this key's direction."""
         rows = self.tables.retention
         return {row.set: row.recall for row in rows if (row.direction, row.k) == (key[1], 1)}
+
+    def thumbnail(self, name: str) -> Image.Image:
+        path = self.folder / name
+        if not path.resolve().is_relative_to(self.folder.resolve()):
+            raise BenchmarkError(f"{self.folder} names a thumbnail outside itself.")
+        return open_image(str(path))
 
     def _by_name(self, key: Key) -> NDArray[np.intp]:
         return np.argsort(np.array(self.tasks)[self.task_of[key]], kind="stable")

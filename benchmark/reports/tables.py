@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.errors import first_few
+from benchmark.reports.columns import COSTS, score
 from benchmark.reports.comparisons import Comparison, Variant, shown_value
 from benchmark.reports.contrasts import Contrasts
 from benchmark.reports.formatting import Cell, Mean, Table
@@ -21,10 +22,6 @@ _MEASURES = {
     "transfer": "Transfer",
     "stale_index": "Stale index",
 }
-
-
-def score(variant: Variant, key: Key, k: int, column: str) -> Mean:
-    return Mean.over_runs([run.summary[key][k][column] for run in variant.runs])
 
 
 def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
@@ -104,24 +101,14 @@ def _scores(
         for variant in variants
     ]
     if not variants[0].runs[0].provenance.imported:
-        columns |= dict.fromkeys(["Parameters per task", "Kept MB", "Training minutes", "Minutes"])
+        columns |= dict.fromkeys(cost.heading for cost in COSTS.values())
         for row, variant in zip(rows, variants, strict=True):
-            row += _costs(variant)
+            row += [cost.value(variant) for cost in COSTS.values()]
     caption = f"{about}. {_SPREAD}."
     single = {task for v in variants for task in v.runs[0].provenance.untrainable_tasks}
     if single:
         caption += f" {ONE_PHOTO}: {first_few(sorted(single))}."
     return Table(name, caption, columns, rows, _privileged(variants))
-
-
-def _costs(variant: Variant) -> list[Cell]:
-    """Trained parameters, kept megabytes, and the minutes of training and of the whole run."""
-    provenance = variant.runs[0].provenance
-    kept = math.nan if provenance.kept_bytes is None else provenance.kept_bytes / 1e6
-    training = float(np.mean([run.training_seconds for run in variant.runs])) / 60
-    whole = float(np.mean([run.seconds for run in variant.runs])) / 60
-    parameters = max(provenance.trained_parameters.values(), default=0)
-    return [parameters, *(Mean(value, math.nan) for value in (kept, training, whole))]
 
 
 def _measures(comparison: Comparison, key: Key) -> Iterator[Table]:

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from benchmark.data.examples import Example
+from benchmark.data.examples import Example, Picture
 from benchmark.runs.results import QUERIES, Query
 
 _THUMBNAILS_PER_TASK = 3
 _THUMBNAIL_SIDE = 320
+_EXAMPLE_CAPTIONS = 3
 
 
 def query_files(
@@ -37,9 +38,27 @@ def query_files(
                     _, row.thumbnail = thumbnails[picture.digest]
                 rows.append(row)
     for picture, name in thumbnails.values():
-        image = picture.open(_THUMBNAIL_SIDE)
-        image.thumbnail((_THUMBNAIL_SIDE,) * 2)
-        buffer = io.BytesIO()
-        image.save(buffer, "JPEG", quality=85)
-        yield name, buffer.getvalue()
+        yield name, thumbnail(picture)
     yield QUERIES, msgspec.json.Encoder().encode_lines(rows)
+
+
+def thumbnail(picture: Picture) -> bytes:
+    image = picture.open(_THUMBNAIL_SIDE)
+    image.thumbnail((_THUMBNAIL_SIDE,) * 2)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+def example_rows(captions: Sequence[Example]) -> list[int]:
+    """A seeded caption of each of a few tasks, whatever the tasks' order."""
+    rows_by_task: dict[str, list[int]] = {}
+    for row, caption in enumerate(captions):
+        rows_by_task.setdefault(caption.task, []).append(row)
+    tasks = sorted(rows_by_task)[:_EXAMPLE_CAPTIONS]
+    return [random.Random(task).choice(rows_by_task[task]) for task in tasks]
+
+
+def found_thumbnail(split: str, row: int) -> str:
+    """The file of an image that was found for an example caption, by its row among the images."""
+    return f"thumbnails/found-{split}-{row}.jpg"

@@ -14,6 +14,7 @@ from benchmark.runs.results import COLUMNS, RETENTION, Outcomes, Results, outcom
 from benchmark.utils.csv_text import csv_lines, csv_text
 
 KS = (1, 5, 10)
+DIRECTIONS = {"box": "grounding", "i2t": "image to text", "t2i": "text to image"}
 
 Key = tuple[str, str]  # split, direction
 Percentages = NDArray[np.float64]

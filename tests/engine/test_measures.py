@@ -79,7 +79,7 @@ def test_the_measures_resume_and_a_lost_index_is_left_empty(small, monkeypatch):
 
 
 def test_a_measure_takes_earlier_weights_and_makes_no_row_of_its_own(small, monkeypatch):
-    monkeypatch.setattr("benchmark.reports.report._rendered", lambda *_: (b"", b""))
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
     plain = api.run(**small("siglip"))
     measured = api.run(**small("siglip", **{"eval.transfer": True}))
     assert measured.provenance.weights_from == str(plain.folder.absolute())

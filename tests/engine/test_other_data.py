@@ -98,7 +98,7 @@ def test_retention_is_recall_within_the_sets_own_items(small, own_table, backbon
 
 
 def test_retention_is_routed_and_reported_by_set(small, own_table, monkeypatch):
-    monkeypatch.setattr("benchmark.reports.report._rendered", lambda *_: (b"", b""))
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
     flags = {"eval.retention": own_table, "train.rate": 1}
     routed, told = (api.run(**small("siglip", router=r, **flags)) for r in ("kmeans", "oracle"))
     frozen = api.run(**small("siglip", "zero_shot", **{"eval.retention": own_table}))

@@ -253,7 +253,7 @@ def test_at_most_two_copies_of_the_weights_are_kept_and_they_predict(small, meth
 
 
 def test_tables_mark_what_a_method_has_at_its_disposal(small, monkeypatch):
-    monkeypatch.setattr("benchmark.reports.report._rendered", lambda *_: (b"", b""))
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
     folders = [run(small("siglip", method), method) for method in ("replay", "lora")]
     assert call("report", *folders, out="report")[0] == 0
     for table in Path("report/tables").glob("*-i2t-*.md"):

@@ -94,14 +94,24 @@ def test_per_query_values_average_to_the_summary(reported):
 def test_every_figure_and_table_comes_in_each_format(reported):
     def kinds(folder, suffix):
         return {
-            path.stem.partition("-box-")[2] for path in reported.glob(f"report/{folder}/*.{suffix}")
+            path.stem.partition("-box-")[2]
+            for path in reported.glob(f"report/{folder}/*-box-*.{suffix}")
         }
 
     assert (
         kinds("figures", "png")
         == kinds("figures", "pdf")
-        == {"stages", "heat-map", "lpi_p-depth", "routing", "examples-1"}
+        == {
+            "stages",
+            "heat-map",
+            "forgetting",
+            "parameters",
+            "lpi_p-depth",
+            "routing",
+            "examples-1",
+        }
     )
+    assert len(list(reported.glob("report/figures/*-training-losses.p*"))) == 2
     assert (
         kinds("tables", "md")
         == kinds("tables", "tex")
@@ -114,9 +124,10 @@ def test_users_text_stays_text(reported):
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
     parser.feed(page := (reported / "report/report.html").read_text(encoding="utf-8"))
     assert set(AWKWARD.values()) <= set(texts)
-    assert not tags & {"i", "script"}
+    assert "i" not in tags
+    assert page.count("<script") == 1
     assert "http" not in "".join(texts)
-    assert page.count("<img") == page.count('src="data:image/png') == 5
+    assert page.count("<img") == page.count('src="data:image/png') == 8
     assert "'=a_b%" in [row["Task"] for row in table_named(reported, "tasks")]
 
 
@@ -245,7 +256,10 @@ def test_a_table_gives_every_setting_that_differs(reported):
 
 
 @pytest.mark.parametrize("has_listing", [True, False])
-def test_a_later_report_leaves_no_stale_file_and_loses_none_of_the_users(reported, has_listing):
+def test_a_later_report_leaves_no_stale_file_and_loses_none_of_the_users(
+    reported, has_listing, monkeypatch
+):
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
     out = Path(shutil.copytree(reported / "report", "out"))
     (out / "tables/mine.md").write_text("mine")
     if not has_listing:

@@ -19,7 +19,7 @@ def test_the_manual_shows_the_example_as_it_is():
 
 
 def test_a_file_in_the_folder_is_a_router(small, tmp_path, monkeypatch):
-    monkeypatch.setattr("benchmark.reports.report._rendered", lambda *_: (b"", b""))
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
     folder = tmp_path / "routing"
     folder.mkdir()
     shutil.copy(EXAMPLE, folder)

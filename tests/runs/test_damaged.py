@@ -21,7 +21,7 @@ FILES = ["summary.csv", "recall.csv", "routing.csv", "queries.jsonl", "outcomes/
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
-    monkeypatch.setattr("benchmark.reports.report._rendered", lambda *_: (b"", b""))
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
 
 
 def damaged(name, damage, source=STORED / "siglip-lpi_p"):

@@ -70,8 +70,9 @@ class WindowAttention(nn.Module):
             maps = F.pad(maps, (0, 0, 0, self.padding, 0, self.padding))
         tokens = _Reorder.apply(maps.flatten(1, 2), self.order, self.inverse)
         qkv = self.qkv(tokens).view(-1, _WINDOW**2, 3, self.heads, width // self.heads)
-        by_head = (part.transpose(1, 2) for part in qkv.unbind(2))
-        attended = F.scaled_dot_product_attention(*by_head, attn_mask=self._bias(batch, qkv.dtype))
+        queries, keys, values = (part.transpose(1, 2) for part in qkv.unbind(2))
+        bias = self._bias(batch, qkv.dtype)
+        attended = F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias)
         tokens = self.proj(attended.transpose(1, 2).reshape(batch, -1, width))
         output: Tensor = _Reorder.apply(tokens, self.inverse, self.order).view(maps.shape)
         return output[:, :side, :side] if self.padding else output
@@ -79,7 +80,7 @@ class WindowAttention(nn.Module):
     def _bias(self, batch: int, dtype: torch.dtype) -> Tensor:
         """What is added to the scores: (B · W or 1, heads, 49, 49)."""
         by_pair = self.relative_position_bias_table[self.relative_position_index]
-        bias = by_pair.T.reshape(1, self.heads, _WINDOW**2, _WINDOW**2)
+        bias: Tensor = by_pair.T.reshape(1, self.heads, _WINDOW**2, _WINDOW**2)
         if not self.shift:
             return bias.to(dtype).contiguous()
         return (bias + self.apart).to(dtype).repeat(batch, 1, 1, 1)

@@ -54,7 +54,7 @@ def layout(path: Path, with_boxes: bool) -> Layout:
 
 
 def images_and_texts(path: Path) -> tuple[Path, list[tuple[str, str]]]:
-    """The file and its sorted rows, for a table that needs no tasks or splits."""
+    """The file and its rows, for a table that needs no tasks or splits."""
     table = _table_file(path)
     pairs = []
     for line, row in read_rows(table, {name: _COLUMNS[name] for name in ("image", "text")}):
@@ -67,7 +67,7 @@ def images_and_texts(path: Path) -> tuple[Path, list[tuple[str, str]]]:
             raise BenchmarkError(f"{table}, line {line}: {error}") from error
     if not pairs:
         raise BenchmarkError(f"{table} has no rows.")
-    return table, sorted(pairs)
+    return table, pairs
 
 
 def _read(path: Path, with_boxes: bool) -> Annotations:

@@ -1,0 +1,52 @@
+"""Each method's family, and the colour and marker that it has in every report."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmark.config import yaml_files
+from benchmark.reports.comparisons import Variant
+from benchmark.utils.storage import derived_seed
+
+_FAMILIES: dict[str, list[str]] = yaml_files.read(Path(__file__).with_suffix(".yaml"))
+*_, CONTROLS = _FAMILIES
+OTHERS = "Other methods"
+_ORDER = [*list(_FAMILIES)[:-1], OTHERS, CONTROLS]
+
+# Within a family the colours differ. Between families the markers and dashes do.
+_COLOURS = ("#000000", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9", "#999933")
+_MARKERS = ("x", "s", "D", "o", "v")
+_DASHES = (":", "--", "-.", "-", (0, (1, 3)))
+_OTHER_COLOURS = ("#882255", "#332288", "#44AA99", "#AA4499", "#117733", "#CC3311", "#777777")
+_OTHER_MARKERS = "*P^<>hXp"
+
+
+def family(variant: Variant) -> str:
+    """A run that breaks the protocol is a control, whatever its method."""
+    if variant.privilege:
+        return CONTROLS
+    return next((name for name, own in _FAMILIES.items() if variant.method in own), OTHERS)
+
+
+def by_family(variants: list[Variant]) -> list[Variant]:
+    def place(variant: Variant) -> tuple[int, int]:
+        members = _FAMILIES.get(family(variant), [])
+        is_listed = variant.method in members
+        return _ORDER.index(family(variant)), members.index(variant.method) if is_listed else len(
+            members
+        )
+
+    return sorted(variants, key=place)
+
+
+def style(method: str, with_lines: bool = True) -> dict[str, Any]:
+    """For matplotlib. That of an outside method follows from its name."""
+    lot = derived_seed(method)
+    colour = _OTHER_COLOURS[lot % len(_OTHER_COLOURS)]
+    marker = _OTHER_MARKERS[lot % len(_OTHER_MARKERS)]
+    dashes: Any = "-"
+    for number, members in enumerate(_FAMILIES.values()):
+        if method in members:
+            colour = _COLOURS[(number + members.index(method)) % len(_COLOURS)]
+            marker = _MARKERS[number]
+            dashes = _DASHES[number]
+    return {"color": colour, "marker": marker, "linestyle": dashes if with_lines else "none"}

@@ -1,0 +1,213 @@
+"""Frames, the main tables, the page's answer and the figures' styles, on the published runs."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from benchmark import api
+from benchmark.config import catalog
+from benchmark.errors import BenchmarkError
+from benchmark.reports import families
+from benchmark.reports.charts import charts
+from benchmark.reports.comparisons import comparisons, find_runs
+from benchmark.reports.main_tables import main_table, side_by_side
+from benchmark.reports.retrieved import retrieved_grids
+from benchmark.reports.table_file import read_table_file
+from benchmark.reports.verdict import leaders
+from tests.support.commands import call, rows
+
+PUBLISHED = Path(__file__).parents[2] / "results/published"
+BASELINES = Path(__file__).parents[1] / "baselines"
+
+
+@pytest.fixture(scope="module")
+def demo():
+    (comparison,) = comparisons(find_runs([PUBLISHED / "demo"]))
+    return comparison
+
+
+def test_the_frame_has_a_row_for_each_run_split_direction_and_k(demo):
+    frame = api.results(PUBLISHED / "demo")
+    runs = [run for variant in demo.variants for run in variant.runs]
+    assert len(frame) == 3 * len(runs)
+    assert {"method", "seed", "prompts.depth", "train.rate", "forgetting"} <= set(frame)
+    assert "epochs" not in frame  # It does not vary.
+    for run in runs:
+        own = frame[frame["run"] == str(run.folder)]
+        stored = [float(row["final"]) for row in rows(run.folder / "summary.csv")]
+        assert own["final"].tolist() == pytest.approx(stored, abs=1e-5)
+        assert set(own["seed"]) == {run.identity["seed"]}
+
+
+def test_the_other_frames_agree_with_the_runs_files():
+    folder = BASELINES / "tiny-retrieval/lpi_p"
+    both = folder, BASELINES / "tiny-retrieval/l2p"
+    for name, value in {"recall": "recall", "losses": "value"}.items():
+        stored = pd.read_csv(folder / f"{name}.csv")
+        ours = getattr(api, name)(*both).query("method == 'lpi_p'")
+        keys = [column for column in stored if column not in (value, "queries")]
+        joined = stored.merge(ours, on=keys, how="outer")
+        assert joined[f"{value}_x"].tolist() == pytest.approx(
+            joined[f"{value}_y"].tolist(), abs=1e-5
+        )
+    queries = api.queries(*both)
+    pooled = 100 * (queries["rank"] <= 5).groupby([queries["method"], queries["direction"]]).mean()
+    summary = api.results(*both).query("k == 5").set_index(["method", "direction"])["pooled"]
+    assert pooled.to_dict() == pytest.approx(summary.to_dict())
+    assert set(queries.query("method == 'lpi_p'")["route"]) == {"vehicle", "animal"}
+    assert queries.query("method == 'l2p'")["route"].isna().all()
+
+
+def test_the_usual_table_has_families_both_directions_and_no_column_of_zeros(demo):
+    (retrieval,) = comparisons(find_runs([PUBLISHED / "demo-retrieval"]))
+    table = main_table([retrieval])
+    assert [heading for heading, _ in table.grouped()] == [
+        "Frozen",
+        "Low-rank updates and adapters",
+        "Prompts",
+        "Controls",
+    ]
+    assert table.spanning_headings() == [("", 2), ("Image to text", 4), ("Text to image", 4)]
+    assert not any(cell.is_best for row in table.grouped()[-1][1] for cell in row)
+    assert r"\label{tab:demo-retrieval-siglip-standard-main}" in table.latex()
+    (frozen,) = comparisons(demo.main_variant("zero_shot").runs)
+    assert list(main_table([frozen]).columns) == ["Method", "n", "R@1", "R@5", "R@10"]
+
+
+def test_the_refcoco_suites_stand_in_one_table():
+    for suite, methods in {
+        "refcocog": ["lora"],
+        "refcoco": ["lora", "maple"],
+        "own": ["lora"],
+    }.items():
+        for method in methods:
+            path = (
+                shutil.copytree(BASELINES / "tiny" / method, Path(suite, method))
+                / "provenance.json"
+            )
+            provenance = json.loads(path.read_bytes()) | {"suite": suite}
+            provenance["identity"]["digest.test data"] = suite
+            path.write_text(json.dumps(provenance))
+    together, alone = sorted(side_by_side(comparisons(find_runs([Path()]))), key=len, reverse=True)
+    table = main_table(together)
+    assert [heading for heading, _ in table.spanning_headings()] == [
+        "",
+        "RefCOCO test",
+        "RefCOCOg test",
+    ]
+    assert table.marked()[1][0].text == "MaPLe"
+    assert table.marked()[1][-2].text == "-"
+    assert len(alone) == 1
+
+
+def chosen(comparison, text):
+    Path("mine.yaml").write_text(text)
+    return main_table([comparison], read_table_file(Path("mine.yaml")))
+
+
+def test_a_file_picks_rows_order_names_variants_and_columns(demo):
+    table = chosen(
+        demo,
+        """
+        Caption: 50% of $x$
+        rows:
+          Theirs: [Zero-Shot, {method: lpi_p, name: Shallow & quick, prompts: {depth: 2}}]
+          Ours: lpi_plus
+        columns: [parameters, R@5: Top five, f@1]
+        """,
+    )
+    assert list(table.columns) == ["Method", "Parameters per task", "Top five", "F@1"]
+    assert [row[0] for row in table.rows] == ["OWL-ViT zero-shot", "Shallow & quick", "LPI+"]
+    assert table.groups == ["Theirs", "Theirs", "Ours"]
+    (shallow,) = demo.along("lpi_p", "prompts.depth")[2].runs
+    assert table.rows[1][2].mean == shallow.summary["test", "box"][5]["final"]
+    assert r"\caption{50\% of \$x\$}" in table.latex()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rows: [lpi_q]", "Did you mean 'lpi_p'"),
+        ("rows: [{name: x}]", "needs a `method`"),
+        ("rows: [{method: lpi_p, prompts.depth: 5}]", "fit none of: LPI-P;"),
+        ("rows: [{method: lpi_p, prompts.dept: 2}]", "Did you mean 'prompts.depth'"),
+        ("rows: []", "at least one"),
+        ("columns: [R@2]", "Unknown column 'R@2'"),
+        ("colums: [R@1]", "Did you mean 'columns'"),
+        ("caption: {a: b}", "must be a text"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(demo, text, message):
+    with pytest.raises(BenchmarkError, match=rf"mine\.yaml: .*{message}"):
+        chosen(demo, text)
+
+
+def test_the_answer_names_a_leader_only_where_the_interval_does(demo):
+    key = "test", "box"
+    table = leaders(demo, key, demo.main[0])
+    assert table.caption == "Test, grounding: LPI+ leads LoRA by 30.2 points."
+    assert table.rows[0][3].low > 0
+    demo = comparisons([*demo.main_variant("lpi_m").runs, *demo.main_variant("lpi_p").runs])[0]
+    assert leaders(demo, key, demo.main[0]).caption.endswith(
+        "LPI-M and LPI-P are too close to call."
+    )
+
+
+def test_report_writes_the_runs_and_a_document_of_the_users_table(monkeypatch):
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
+    Path("mine.yaml").write_text("rows: [lora, maple]\nlabel: ours")
+    runs = [
+        BASELINES / suite / method
+        for suite in ("tiny", "tiny-retrieval")
+        for method in ("lora", "maple")
+    ]
+    assert "needs a `suite`" in call("report", *runs, table="mine.yaml", out="out")[2]
+    Path("mine.yaml").write_text("rows: [lora, maple]\nlabel: ours\nsuite: tiny-retrieval")
+    assert call("report", *runs, table="mine.yaml", out="out")[0] == 0
+    assert Path("out/tables/mine.tex").read_text() in Path("out/tables.tex").read_text()
+    assert r"\label{tab:ours}" in Path("out/tables.tex").read_text()
+    written = pd.read_csv("out/runs.csv")
+    assert written["final"].tolist() == pytest.approx(
+        api.results(*runs)["final"].tolist(), abs=1e-5
+    )
+    if shutil.which("pdflatex"):
+        subprocess.run(["pdflatex", "-halt-on-error", "out/tables.tex"], check=True, input=b"")
+
+
+def test_every_built_in_method_has_a_family_and_a_look_of_its_own():
+    methods = catalog.entries("method")
+    assert sorted(m for own in families._FAMILIES.values() for m in own) == sorted(methods)
+    looks = {(look["color"], look["marker"]) for look in map(families.style, [*methods, "my.py"])}
+    assert len(looks) == len(methods) + 1
+
+
+def test_a_method_looks_the_same_in_any_company_and_no_figure_has_a_title(demo):
+    def colour_of_maple(comparison):
+        drawn = list(charts(comparison, ("test", "box")))
+        assert not any(chart.figure.get_suptitle() for chart in drawn)
+        (legend,) = drawn[0].figure.legends
+        names = [text.get_text() for text in legend.get_texts()]
+        return legend.legend_handles[names.index("MaPLe")].get_color()
+
+    assert colour_of_maple(demo) == colour_of_maple(comparisons(demo.main_variant("maple").runs)[0])
+
+
+def test_the_retrieval_examples_show_the_best_images(small):
+    scores = api.run(**small("siglip", **{"dataset.test_cap": 2}))
+    key = "test", "t2i"
+    shown = zip(
+        scores.outcome(1, *key, "example_rows"),
+        scores.outcome(1, *key, "example_images"),
+        strict=True,
+    )
+    for row, images in shown:  # Each scene has one caption.
+        assert [*images.tolist(), row].index(row) + 1 == scores.outcome(1, *key, "rank")[row]
+    (chart,) = retrieved_grids(comparisons([scores])[0], key)
+    assert [axes.get_title().partition(":")[0] for axes in chart.figure.axes] == [
+        "animal",
+        "vehicle",
+    ]
