@@ -10,6 +10,7 @@ per_recipe:
     batch_size: 16
     train: {optimizer: adamw, rate: 0.03, warmup_steps: 30}
     per_method:
+      l2p: {train: {rate: 0.009}}
       maple: {train: {rate: 0.003}}
       lpi_m: {train: {rate: 0.2}}
       lpi_p: {train: {rate: 0.05}}

@@ -11,3 +11,10 @@ per_method:
   dual_prompt: {train: {rate: 0.005}}
   lora: {train: {rate: 0.001}}
   lpi_plus: {train: {rate: 0.002}}
+per_recipe:
+  standard:  # Without this gentle start, small real tasks left these methods below zero-shot.
+    options: {start: near_zero}
+    per_method:
+      maple: {train: {warmup_steps: 30}}
+      lpi_m: {train: {warmup_steps: 30}}  # `lpi_p` and `joint` extend these two.
+      sequential: {train: {warmup_steps: 30}}

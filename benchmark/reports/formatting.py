@@ -133,6 +133,7 @@ class Table:
             "% Needs the packages booktabs and graphicx.",
             r"\begin{table}",
             r"\centering",
+            r"\setlength{\belowcaptionskip}{4pt}",
             rf"\caption{{{_escape_latex(self.caption)}}}",
             rf"\label{{tab:{safe_label}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",

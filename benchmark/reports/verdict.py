@@ -23,11 +23,13 @@ def leaders(comparison: Comparison, key: Key, baseline: Variant) -> Table | None
     contrasts = Contrasts(comparison, key)
     rows: list[list[Cell]] = []
     for variant, following in itertools.pairwise(ranked[: _LEADERS + 1]):
-        margins = (contrasts.difference(variant, other) for other in (following, baseline))
+        margins = [contrasts.difference(variant, other) for other in (following, baseline)]
         rows.append([variant.label, score(variant, key, 1, "final"), following.label, *margins])
     split, direction = key
     caption = f"{split.capitalize()}, {DIRECTIONS.get(direction, direction)}: "
     caption += _sentence(comparison, ranked, contrasts.difference(ranked[0], ranked[1]))
+    if any(variant.runs[0].provenance.marks for variant in ranked[: _LEADERS + 1]):
+        caption += comparison.legend
     headings = ["Method", "R@1", "Next best", "Margin over it", f"Margin over {baseline.label}"]
     return Table("leaders", caption, dict.fromkeys(headings), rows)
 

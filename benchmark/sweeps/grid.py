@@ -32,9 +32,16 @@ def read_sweep(path: Path, flags: Mapping[str, Any]) -> list[Job]:
     points = list(expand(grids if isinstance(grids, list) else [grids], str(path)))
     jobs = []
     for point in points:
-        layers = layer._replace(content=common), layer._replace(content=point)
-        jobs.append(job(point, resolve(flags, *layers, shared=True)))
+        config = [Layer.read(path.parent / str(point[name])) for name in point if _is_config(name)]
+        own = {name: value for name, value in point.items() if not _is_config(name)}
+        layers = layer._replace(content=common), *config, layer._replace(content=own)
+        shown = {"method": None} | own if config else own
+        jobs.append(job(shown, resolve(flags, *layers, shared=True)))
     return distinct(jobs)
+
+
+def _is_config(name: str) -> bool:
+    return plain_key(name) == "config"
 
 
 def expand(grids: Sequence[Any], where: str) -> Iterator[dict[str, Any]]:

@@ -11,6 +11,7 @@ import yaml
 
 from benchmark.runs.results import read_provenance
 from benchmark.sweeps import local
+from benchmark.sweeps.grid import read_sweep
 from benchmark.sweeps.paper import paper_jobs
 from benchmark.utils.process import usable_cpus
 from tests.support.commands import call, refusal
@@ -142,3 +143,12 @@ def test_threads_are_counted_by_affinity(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {3, 4, 5}, raising=False)
     monkeypatch.setattr("os.cpu_count", lambda: 128)
     assert usable_cpus() == 3
+
+
+def test_a_grid_takes_config_files_from_beside_it():
+    Path("study").mkdir()
+    Path("study/a.yaml").write_text("method: lora\ntrain: {rate: 0.5}\nseed: 9")
+    Path("study/grid.yaml").write_text("suite: tiny\ngrid: {config: a.yaml, seed: [0, 1]}")
+    jobs = read_sweep(Path("study/grid.yaml"), {})
+    assert [name for name, _ in jobs] == ["--method lora --seed 0", "--method lora --seed 1"]
+    assert {(job.settings.suite, job.settings.train.rate) for job in jobs} == {("tiny", 0.5)}
