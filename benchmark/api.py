@@ -8,19 +8,19 @@ from typing import Any
 import pandas as pd
 
 from benchmark.config.resolve import resolve
-from benchmark.engine import launch
-from benchmark.engine.model import Model
-from benchmark.engine.stored_run import StoredRun
 from benchmark.errors import BenchmarkError
-from benchmark.method import Method
 from benchmark.reports import frames
 from benchmark.reports.comparisons import find_runs
-from benchmark.reports.report import write_report
 from benchmark.reports.scores import Scores
-from benchmark.verification.contract import Finding, findings
+lazy from benchmark.engine import launch
+lazy from benchmark.engine.model import Model
+lazy from benchmark.engine.stored_run import StoredRun
+lazy from benchmark.method import Method
+lazy from benchmark.reports.report import write_report
+lazy from benchmark.verification.contract import Finding, findings
 
-MethodName = str | Path | type[Method]
-Runs = Scores | str | Path  # what `run` returned, a run's folder, or a folder of runs
+type MethodName = str | Path | type[Method]
+type Runs = Scores | str | Path  # what `run` returned, a run's folder, or a folder of runs
 
 
 def run(method: MethodName, **settings: Any) -> Scores:

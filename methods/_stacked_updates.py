@@ -13,7 +13,7 @@ class Pairs(nn.Module):
     earlier_down: Tensor  # (earlier tasks · rank, input width)
     earlier_up: Tensor  # (output width, earlier tasks · rank)
 
-    def __init__(self, site: Site, rank: int, previous: "Pairs | None") -> None:
+    def __init__(self, site: Site, rank: int, previous: Pairs | None) -> None:
         super().__init__()
         self.down = nn.Parameter(torch.zeros(rank, site.input_width))
         self.up = nn.Parameter(torch.zeros(site.output_width, rank))

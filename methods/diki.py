@@ -27,7 +27,7 @@ class Prefixes(Expert):
     thread_safe = True
     reads_features = True
 
-    def __init__(self, setup: Setup, options: "Diki.Options") -> None:
+    def __init__(self, setup: Setup, options: Diki.Options) -> None:
         super().__init__()
         sites = [site for site in setup.find_sites("attention") if site.layer < options.layers]
         self.adapted = [site.name for site in sites]

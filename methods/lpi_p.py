@@ -23,7 +23,7 @@ class LowRankMap(nn.Module):
     K[l, p, q] = mean over r of depth[l, r] · source[p, r] · target[q, r]
     """
 
-    def __init__(self, layers: int, source: int, target: int, options: "LpiP.Options") -> None:
+    def __init__(self, layers: int, source: int, target: int, options: LpiP.Options) -> None:
         super().__init__()
 
         def factor(rows: int) -> nn.Parameter:
@@ -55,7 +55,7 @@ class FusedPrompts(LowRankPrompts):
 
     thread_safe = True
 
-    def __init__(self, setup: Setup, options: "LpiP.Options") -> None:
+    def __init__(self, setup: Setup, options: LpiP.Options) -> None:
         super().__init__(setup, options.rank, options.start)
         self.fused_layers = range(1, setup.depth)
         self.residual = options.fusion == "residual"

@@ -23,9 +23,7 @@ from methods._stacked_updates import StackedUpdates, Stacking
 
 
 class ScaledUpdates(StackedUpdates):
-    def __init__(
-        self, sites: list[Site], options: "OLora.Options", previous: Expert | None
-    ) -> None:
+    def __init__(self, sites: list[Site], options: OLora.Options, previous: Expert | None) -> None:
         super().__init__(sites, options.rank, previous)
         self.scale = options.alpha / options.rank
         self.dropout = options.dropout

@@ -113,7 +113,7 @@ class Peer:
                 self.runtime.workers,
             )
             for step, inputs in enumerate(loaded):
-                images, texts = map(self.embed, _MODALITIES, inputs)
+                images, texts = map(self.embed, _MODALITIES, inputs, strict=True)
                 logits = self.clip.logit_scale.float().exp() * images @ texts.T
                 labels = torch.arange(len(logits), device=logits.device)
                 loss = (F.cross_entropy(logits, labels) + F.cross_entropy(logits.T, labels)) / 2
@@ -159,7 +159,7 @@ class Peer:
         number = {task[0].task: n for n, task in enumerate(tasks)}
         task_of = [torch.tensor([number[e.task] for e in queries]) for queries in (photos, texts)]
         routes = task_of if true_tasks else (None, None)
-        images, captions = map(self.served, _MODALITIES, (photos, texts), routes)
+        images, captions = map(self.served, _MODALITIES, (photos, texts), routes, strict=True)
         scores = captions @ (images if index is None else index).T
         scores.topk(min(10, len(texts)), dim=0)  # Image to text costs the same.
         described = {(e.text.words.casefold(), e.picture.id) for e in texts}

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -44,8 +44,6 @@ from benchmark.settings import Modality, Settings, TrackName
 OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
 
 _TEXT_STEP = 16
-
-Result = TypeVar("Result")
 
 
 class Backbone(ABC):
@@ -236,7 +234,7 @@ class Backbone(ABC):
 
         return F.normalize(self.with_weights_of(expert, [modality], pooled).float(), dim=-1)
 
-    def with_weights_of(
+    def with_weights_of[Result](
         self, expert: Expert | None, towers: Collection[Modality], work: Callable[[], Result]
     ) -> Result:
         """Do work in these towers with the expert's `backbone_weights`, if it has any."""

@@ -1,12 +1,9 @@
 """Running a frozen model with other tensors in place of its weights, which stay as they are."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from torch import Tensor, nn
 from torch.func import functional_call
-
-Result = TypeVar("Result")
 
 
 class _Caller(nn.Module):
@@ -16,11 +13,11 @@ class _Caller(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, work: Callable[[], Result]) -> Result:
+    def forward[Result](self, work: Callable[[], Result]) -> Result:
         return work()
 
 
-def with_substitutes(
+def with_substitutes[Result](
     model: nn.Module, weights: Mapping[str, Tensor], work: Callable[[], Result]
 ) -> Result:
     """No other thread may use the model meanwhile."""

@@ -41,7 +41,7 @@ class Stream:
     maps: tuple[Tensor, ...] = ()  # outputs of finished stages
     one_prompt: bool = True  # whether all rows got the same prompts
 
-    def select(self, rows: Tensor) -> "Stream":
+    def select(self, rows: Tensor) -> Stream:
         """Repeat each image for the texts that refer to it."""
         maps = tuple(stage.index_select(0, rows) for stage in self.maps)
         return replace(self, hidden=self.hidden.index_select(0, rows), maps=maps)

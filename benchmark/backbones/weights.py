@@ -15,6 +15,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+lazy from transformers.initialization import no_init_weights
 
 from benchmark.errors import BenchmarkError, first_few
 
@@ -164,8 +165,6 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 @contextmanager
 def uninitialised() -> Iterator[None]:
     """Build a model without drawing the random weights that a checkpoint will replace."""
-    from transformers.initialization import no_init_weights
-
     with no_init_weights():
         yield
 

@@ -1,18 +1,28 @@
-"""A function a command. Each imports what it needs when called, so that help stays instant."""
+"""A function a command. The imports are lazy, so that help stays instant."""
 
 import shlex
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from benchmark.config import catalog
 from benchmark.config.resolve import Layer, resolve, resolve_data
 from benchmark.errors import BenchmarkError
 from benchmark.settings import RUNS
 from benchmark.utils import process
-
-if TYPE_CHECKING:
-    from benchmark.sweeps.grid import Job
+lazy from benchmark.cli import inspection, prediction
+lazy from benchmark.cli.summary import print_summary
+lazy from benchmark.data.fetching.fetch import fetch as fetch_suite
+lazy from benchmark.engine import launch
+lazy from benchmark.engine.reference import FROZEN_METHOD, frozen_summary
+lazy from benchmark.reports.report import write_report
+lazy from benchmark.runs.authors import import_results
+lazy from benchmark.runs.regression import Tolerances, moved
+lazy from benchmark.runs.results import Results
+lazy from benchmark.sweeps.execution import execute
+lazy from benchmark.sweeps.grid import Job, read_sweep
+lazy from benchmark.sweeps.paper import needs, paper_jobs
+lazy from benchmark.sweeps.tuning import BEST, TRIALS, Tuning
+lazy from benchmark.verification.contract import findings
 
 
 def _config(arguments: Namespace) -> list[Layer]:
@@ -22,10 +32,6 @@ def _config(arguments: Namespace) -> list[Layer]:
 def run(arguments: Namespace) -> None:
     """Train one method over a suite's tasks, and evaluate it after each."""
     settings = resolve(arguments.flags, *_config(arguments))
-    from benchmark.cli.summary import print_summary
-    from benchmark.engine import launch
-    from benchmark.engine.reference import FROZEN_METHOD, frozen_summary
-
     process.configure()
     results = launch.run(settings)
     frozen = None if settings.method == FROZEN_METHOD else frozen_summary(settings)
@@ -34,8 +40,6 @@ def run(arguments: Namespace) -> None:
 
 def sweep(arguments: Namespace) -> int:
     """Run a grid of settings, on local devices or Slurm."""
-    from benchmark.sweeps.grid import read_sweep
-
     jobs = read_sweep(arguments.file, arguments.flags)
     finished = _execute(jobs, arguments.folder or RUNS, arguments)
     return _exit_status(jobs, finished, arguments)
@@ -43,8 +47,6 @@ def sweep(arguments: Namespace) -> int:
 
 def paper(arguments: Namespace) -> int:
     """Run the paper's experiments, and report them."""
-    from benchmark.sweeps.paper import needs, paper_jobs
-
     jobs = paper_jobs(arguments.flags, _config(arguments), arguments.seeds, arguments.uncapped)
     out = arguments.folder or RUNS / "paper"
     if arguments.dry_run:
@@ -55,31 +57,25 @@ def paper(arguments: Namespace) -> int:
         )
     finished = _execute(jobs, out / "runs", arguments)
     if finished:
-        from benchmark.reports.report import write_report
-
         print(write_report(finished, out))
     return _exit_status(jobs, finished, arguments)
 
 
-def _exit_status(jobs: "list[Job]", finished: list[Path], arguments: Namespace) -> int:
+def _exit_status(jobs: list[Job], finished: list[Path], arguments: Namespace) -> int:
     some_failed = len(finished) < len(jobs) and not arguments.dry_run
     return 1 if some_failed else 0
 
 
-def _execute(jobs: "list[Job]", out: Path, arguments: Namespace) -> list[Path]:
+def _execute(jobs: list[Job], out: Path, arguments: Namespace) -> list[Path]:
     """The folders of the runs that finished."""
     if arguments.dry_run:
         print(*(job.name for job in jobs), f"{len(jobs)} runs", sep="\n")
         return []
-    from benchmark.sweeps.execution import execute
-
     return [o for o in execute(jobs, out, arguments.slurm) if isinstance(o, Path)]
 
 
 def tune(arguments: Namespace) -> None:
     """Choose a method's settings on held-out training data."""
-    from benchmark.sweeps.tuning import BEST, TRIALS, Tuning
-
     tuning = Tuning(arguments.flags, arguments.config, arguments.search, arguments.trials)
     if arguments.dry_run:
         _execute(tuning.jobs(tuning.points), arguments.folder, arguments)
@@ -93,16 +89,11 @@ def tune(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Write tables, figures and an HTML page from finished runs."""
-    from benchmark.reports.report import write_report
-
     print(write_report(arguments.runs, arguments.folder, arguments.baseline, arguments.table))
 
 
 def check(arguments: Namespace) -> int:
     """Compare a run with a baseline, and exit with 1 if anything moved."""
-    from benchmark.runs.regression import Tolerances, moved
-    from benchmark.runs.results import Results
-
     given = {n: v for n, v in vars(arguments).items() if n in Tolerances._fields and v is not None}
     lines = list(moved(Results(arguments.run), Results(arguments.against), Tolerances(**given)))
     print(*lines, f"{len(lines) or 'No'} change(s) beyond tolerance.", sep="\n")
@@ -111,16 +102,12 @@ def check(arguments: Namespace) -> int:
 
 def import_(arguments: Namespace) -> None:
     """Turn a result file of the authors' code into a run."""
-    from benchmark.runs.authors import import_results
-
     print(*import_results(arguments.file, arguments.folder), sep="\n")
 
 
 def predict(arguments: Namespace) -> None:
     """Use a trained run: the best boxes or the best images for each text."""
     process.configure()
-    from benchmark.cli import prediction
-
     prediction.predict(arguments)
 
 
@@ -135,8 +122,6 @@ def list_(arguments: Namespace) -> None:
 def verify_method(arguments: Namespace) -> int:
     """Check a method against the contract, offline, and exit with 1 if it breaks it."""
     process.configure()
-    from benchmark.verification.contract import findings
-
     faults = 0
     for track, promise, fault in findings(arguments.flags):
         print(f"{'FAIL' if fault else 'ok':6}{track}: {promise}")
@@ -148,15 +133,11 @@ def verify_method(arguments: Namespace) -> int:
 
 def fetch(arguments: Namespace) -> None:
     """Download what a suite needs into --data."""
-    from benchmark.data.fetching import fetch
-
     settings = resolve_data(arguments.flags, *_config(arguments))
-    fetch.fetch(settings, not arguments.test_only, arguments.mirror, not arguments.skip_digests)
+    fetch_suite(settings, not arguments.test_only, arguments.mirror, not arguments.skip_digests)
 
 
 def inspect(arguments: Namespace) -> int:
     """Count a data set and list its faults."""
-    from benchmark.cli import inspection
-
     settings = resolve_data(arguments.flags, *_config(arguments))
     return inspection.inspect(settings, not arguments.test_only, arguments.csv)

@@ -34,7 +34,7 @@ def packing_works(dtype: torch.dtype) -> bool:
     bias = weight[:, 0].contiguous()
     try:
         return _product(x, _pack(weight), bias).equal(F.linear(x, weight, bias))
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +13,6 @@ from benchmark.errors import BenchmarkError, DivergenceError
 from benchmark.utils.process import usable_cpus
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-Nested = TypeVar("Nested")
 
 
 class Runtime:
@@ -71,12 +68,12 @@ class Runtime:
         with torch.autocast(self.device.type, dtype, enabled, cache_enabled=False), self._kernels:
             yield
 
-    def pin(self, batch: Nested) -> Nested:
+    def pin[Nested](self, batch: Nested) -> Nested:
         """Put a batch's tensors into memory from which a GPU can copy them without waiting."""
         pinned: Nested = tree_map_only(Tensor, Tensor.pin_memory, batch) if self.on_cuda else batch
         return pinned
 
-    def upload(self, batch: Nested) -> Nested:
+    def upload[Nested](self, batch: Nested) -> Nested:
         """Move a batch's tensors to the device."""
         move = partial(Tensor.to, device=self.device, non_blocking=self.on_cuda)
         moved: Nested = tree_map_only(Tensor, move, batch)

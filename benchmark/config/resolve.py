@@ -47,11 +47,11 @@ class Layer(NamedTuple):
     folder: Path  # relative paths start here
 
     @classmethod
-    def read(cls, path: Path) -> "Layer":
+    def read(cls, path: Path) -> Layer:
         return cls(yaml_files.read(path), str(path), path.parent)
 
     @classmethod
-    def of_flags(cls, flags: Mapping[str, Any]) -> "Layer":
+    def of_flags(cls, flags: Mapping[str, Any]) -> Layer:
         return cls(flags, "Command line", Path())
 
     @property

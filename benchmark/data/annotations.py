@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,8 +13,6 @@ from benchmark.settings import BoxForm
 # Whatever these admit is indexed in under 8 GB. COCO has 0.6 million captions, in files of 0.45 GB.
 MOST_FILE_BYTES = 2**30
 MOST_RECORDS = 3_000_000
-
-Content = TypeVar("Content")
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -57,7 +55,7 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def read_json(path: Path, kind: type[Content]) -> Content:
+def read_json[Content](path: Path, kind: type[Content]) -> Content:
     """Only the fields that `kind` names are built, so polygons cost no memory."""
     try:
         content = read_bytes(path).removeprefix(b"\xef\xbb\xbf")

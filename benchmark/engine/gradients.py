@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from benchmark.tracks.base import Track
 from benchmark.utils import progress
 
 StepLosses = Callable[[str, Step], Losses]  # `Method.output_losses` or `Method.reference_losses`
-Result = TypeVar("Result")
 
 
 def pays_for_outputs(method: Method) -> bool:
@@ -37,7 +36,7 @@ class MicroBatchSize:
         self.size = track.settings.train.micro_batch
         self.batch_size = track.settings.batch_size
 
-    def within_memory(self, work: Callable[[], Result]) -> Result:
+    def within_memory[Result](self, work: Callable[[], Result]) -> Result:
         """Halve the size until the work fits."""
         while True:
             try:

@@ -24,7 +24,7 @@ class Learner:
         self.device = device
         self._reusable: list[nn.Parameter] = []  # frozen by us, and open to a later task
 
-    def afresh(self) -> "Learner":
+    def afresh(self) -> Learner:
         """The same method and routers, before their first task."""
         method = type(self.method)(self.method.options, self.method.setup)
         routers = {m: type(r)(m, r.seed, r.options) for m, r in self.routers.items()}

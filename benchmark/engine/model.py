@@ -88,7 +88,7 @@ class Model:
         found = []
         for part in queries.split(max(1, _SCORES_AT_ONCE // max(1, len(images)))):
             scores, rows = (part @ images.T).topk(min(k, len(images)))
-            for best in map(zip, rows.tolist(), scores.tolist()):
+            for best in map(zip, rows.tolist(), scores.tolist(), strict=True):
                 found.append([Match(gallery.images[n], gallery.tasks[n], s) for n, s in best])
         return [Matches(*answer) for answer in zip(words, tasks, found, strict=True)]
 

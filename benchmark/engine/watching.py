@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+lazy import wandb
+lazy from torch.utils.tensorboard import SummaryWriter
 
 from benchmark.errors import BenchmarkError
 from benchmark.method import Losses
@@ -40,8 +42,6 @@ class _TensorBoard(_Tool):
         self.writers: dict[str, Any] = {}
 
     def write(self, axis: str, position: int, values: Mapping[str, float]) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
         if axis not in self.writers:  # What an interrupted run wrote from here on is dropped.
             self.writers[axis] = SummaryWriter(str(self.folder / axis), purge_step=position)
         for name, value in values.items():
@@ -57,8 +57,6 @@ class _TensorBoard(_Tool):
 
 class _WeightsAndBiases(_Tool):
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
-        import wandb
-
         id_file = folder / "wandb-id"
         if not id_file.exists():
             write_atomically(id_file, uuid.uuid4().hex.encode())

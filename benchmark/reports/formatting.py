@@ -18,7 +18,7 @@ class Mean(NamedTuple):
     spread: float  # the standard deviation over runs; NaN for one run
 
     @classmethod
-    def over_runs(cls, values: Sequence[float]) -> "Mean":
+    def over_runs(cls, values: Sequence[float]) -> Mean:
         spread = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
         return cls(float(np.mean(values)), spread)
 

@@ -5,6 +5,9 @@ import warnings
 import numpy as np
 import torch
 from torch import Tensor
+lazy from sklearn.cluster import KMeans
+lazy from sklearn.exceptions import ConvergenceWarning
+lazy from threadpoolctl import threadpool_limits
 
 from benchmark.method import Expert
 from benchmark.routing.base import Router
@@ -14,10 +17,6 @@ KEYS_PER_TASK = 5
 
 class NearestCentre(Router):
     def fit(self, features: Tensor, expert: Expert | None) -> Tensor:
-        from sklearn.cluster import KMeans  # Slow to import, and `predict` fits no keys.
-        from sklearn.exceptions import ConvergenceWarning
-        from threadpoolctl import threadpool_limits
-
         rows = features.numpy()
         if len(rows) <= KEYS_PER_TASK:
             return torch.from_numpy(np.unique(rows, axis=0))

@@ -35,7 +35,7 @@ class SummaryRow(NamedTuple):
     retention: float = math.nan
 
     @classmethod
-    def from_recall(cls, key: Key, k: int, recall: Percentages) -> "SummaryRow":
+    def from_recall(cls, key: Key, k: int, recall: Percentages) -> SummaryRow:
         """The columns that follow from recall[stage, task] alone."""
         return cls(*key, k, *summarise(recall), backward_transfer=backward_transfer(recall))
 
@@ -70,7 +70,7 @@ class RecallTables:
         self._unwritten: list[tuple[Key, int, Percentages | None]] = []
 
     @classmethod
-    def from_results(cls, results: Results) -> "RecallTables":
+    def from_results(cls, results: Results) -> RecallTables:
         tables = cls(results.tasks, results.task_of)
         tables.add_stored(results)
         return tables

@@ -4,9 +4,12 @@ import traceback
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+lazy from submitit.helpers import DelayedSubmission
+
 from benchmark.errors import BenchmarkError, DivergenceError
 from benchmark.settings import Settings
 from benchmark.utils import process, progress
+lazy from benchmark.engine.launch import Launch
 
 
 class Failure(NamedTuple):
@@ -19,8 +22,6 @@ Outcome = Path | Failure  # the finished run's folder, or why there is none
 
 class Attempt:
     def __call__(self, settings: Settings, parent: Path, bars: bool = True) -> Outcome:
-        from benchmark.engine.launch import Launch
-
         process.configure()
         if not bars:
             progress.hide_bars()
@@ -38,6 +39,4 @@ class Attempt:
 
     def checkpoint(self, *arguments: Any) -> Any:
         """submitit calls this on pre-emption. The same call resumes from the run's folder."""
-        from submitit.helpers import DelayedSubmission
-
         return DelayedSubmission(self, *arguments)

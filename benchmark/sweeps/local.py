@@ -10,14 +10,13 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import msgspec
+lazy import torch
 
 from benchmark.sweeps.attempt import Attempt, Failure, Outcome
 from benchmark.sweeps.grid import Job
 
 
 def local_devices(requested: str) -> list[str]:
-    import torch
-
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return gpus if requested == "auto" and gpus else [requested]
 

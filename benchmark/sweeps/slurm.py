@@ -1,11 +1,14 @@
 """A grid as a Slurm job array, through submitit."""
 
+import importlib.util
 import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+lazy import submitit
 
 from benchmark.config import schema
 from benchmark.config.yaml_files import plain_key
@@ -78,11 +81,9 @@ def run_on_slurm(
     jobs: Sequence[Job], out: Path, assignments: Sequence[str]
 ) -> Iterator[tuple[int, Outcome]]:
     """Each job's index and outcome, in their order."""
-    try:
-        import submitit
-    except ImportError as error:
+    if not importlib.util.find_spec("submitit"):
         advice = "install this package's `slurm` extra"
-        raise BenchmarkError(f"--slurm needs submitit: {advice}.") from error
+        raise BenchmarkError(f"--slurm needs submitit: {advice}.")
     chosen = parameters(assignments)
     if not chosen.get("use_srun", True):
         progress.note("Slurm warns only what srun starts, so a job out of time is not requeued.")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from benchmark.method import Expert, Losses, Step, Unprompted
 from benchmark.settings import Modality, Settings
 
 Images = tuple[Tensor | Activations, Tensor]  # the image tower's input, and which are mirrored
-Batch = TypeVar("Batch")
 
 
 class Backward(Protocol):
@@ -38,7 +37,7 @@ def features_for(expert: Expert | None, features: Tensor | None) -> Tensor | Non
     return features
 
 
-def micro_batches(batch: Batch, count: int, size: int) -> list[Batch]:
+def micro_batches[Batch](batch: Batch, count: int, size: int) -> list[Batch]:
     """Slices of nested tensors that each have `count` rows."""
 
     def part(start: int) -> Any:

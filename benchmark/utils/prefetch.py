@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Batch = TypeVar("Batch")
 
 
-def prefetched(
+def prefetched[Item, Batch](
     prepare: Callable[[Item], Batch], items: Iterable[Item], workers: int
 ) -> Iterator[Batch]:
     """`map` in new threads, in order, with a bounded number of results waiting."""
@@ -20,7 +16,7 @@ def prefetched(
         pool.shutdown(cancel_futures=True)
 
 
-def map_ahead(
+def map_ahead[Item, Batch](
     pool: Executor, function: Callable[[Item], Batch], items: Iterable[Item], ahead: int
 ) -> Iterator[Batch]:
     """Unlike `pool.map`, this takes an item only when it is at most `ahead` of the consumer."""
@@ -33,6 +29,6 @@ def map_ahead(
         yield waiting.popleft().result()
 
 
-def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+def chunks[Item](items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     """Consecutive slices of `size` items. The last may be shorter."""
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -8,18 +8,17 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import platformdirs
+lazy import filelock
 
 from benchmark.errors import BenchmarkError
 
 PARTIAL = ".partial"
 # 524 is the kernel's own ENOTSUPP, which some cluster file systems let through.
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524)
-
-Value = TypeVar("Value")
 
 
 def digest(*parts: object) -> str:
@@ -69,8 +68,6 @@ def write_atomically(path: Path, *parts: bytes | io.BytesIO, durable: bool = Tru
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
     """Own a folder. The system releases the lock with the process, however that ends."""
-    import filelock  # Slow to import, and most commands lock nothing.
-
     folder.mkdir(parents=True, exist_ok=True)
     try:
         try:
@@ -95,14 +92,14 @@ class Cache:
     def __init__(self, folder: str | None) -> None:
         self.folder = Path(folder) if folder else platformdirs.user_cache_path("lpi-benchmark")
 
-    def read(self, name: str, kind: type[Value]) -> Value | None:
+    def read[Value](self, name: str, kind: type[Value]) -> Value | None:
         try:
             content = memoryview((self.folder / name).read_bytes())
             checksum = content[:32]
             body = content[32:]
             if checksum == hashlib.sha256(body).digest():
                 return msgspec.msgpack.decode(body, type=kind)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except FileNotFoundError, msgspec.DecodeError:
             pass
         return None
 

@@ -26,7 +26,7 @@ class Anchors(NamedTuple):
     counts: tuple[int, ...]  # of each level
 
     @classmethod
-    def tile(cls, first_anchors: Sequence[Tensor], sides: Sequence[int]) -> "Anchors":
+    def tile(cls, first_anchors: Sequence[Tensor], sides: Sequence[int]) -> Anchors:
         levels = []
         for first, side, stride in zip(first_anchors, sides, STRIDES, strict=True):
             steps = torch.arange(side) * stride

@@ -12,8 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CUDA_LACKS_BF16 = torch.__version__ < "2.14"  # in the gradient of `embedding_bag`'s weights
-
 
 class Sampling(NamedTuple):
     """Where each tap of each output cell falls before its offset, and the map that it reads."""
@@ -23,7 +21,7 @@ class Sampling(NamedTuple):
     start: Tensor  # (Q,): the map's first cell among the P
 
     @classmethod
-    def of_map(cls, height: int, width: int, stride: int, start: int = 0) -> "Sampling":
+    def of_map(cls, height: int, width: int, stride: int, start: int = 0) -> Sampling:
         taps = torch.cartesian_prod(torch.arange(-1, 2), torch.arange(-1, 2))
         cells = torch.cartesian_prod(
             torch.arange(0, height, stride), torch.arange(0, width, stride)
@@ -33,7 +31,7 @@ class Sampling(NamedTuple):
         return cls((cells[:, None] + taps).float(), size, starts)
 
     @classmethod
-    def join(cls, parts: Sequence["Sampling"]) -> "Sampling":
+    def join(cls, parts: Sequence[Sampling]) -> Sampling:
         """Several maps in one, so that a whole pyramid takes one gather."""
         return cls(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
@@ -99,10 +97,8 @@ class _Gather(torch.autograd.Function):
         of_table = F.embedding_bag(
             order // size, gradient, starts, per_sample_weights=weights.flatten()[order], mode="sum"
         )
-        if gradient.is_cuda and gradient.dtype == torch.bfloat16 and _CUDA_LACKS_BF16:
-            gradient, table = gradient.float(), table.float()
         entries = torch.arange(len(flat), **like_indices)
         of_weights = torch.ops.aten._embedding_bag_per_sample_weights_backward(
             gradient, table, flat, entries[::size].contiguous(), entries // size, 0
         )
-        return of_table, None, of_weights.view_as(weights).to(weights.dtype)
+        return of_table, None, of_weights.view_as(weights)

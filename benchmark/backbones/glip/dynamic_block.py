@@ -82,7 +82,7 @@ class DynamicBlock(nn.Module):
             if own.source > own.target:
                 part = _enlarged(part, geometry.enlarging[own.target])
             levels[own.target] = torch.addcmul(levels[own.target], part, own_scale)
-        return torch.cat(list(map(self.relu, levels, coefficients.unbind())))
+        return torch.cat(list(map(self.relu, levels, coefficients.unbind(), strict=True)))
 
     def _convolve(self, cells: Tensor, geometry: Geometry) -> Tensor:
         """All maps (Q, B, C)."""

@@ -45,7 +45,7 @@ class Geometry(NamedTuple):
     to_levels: Tensor  # (L, M): 1 where the map goes to the level
 
     @classmethod
-    def for_pyramid(cls, sides: Sequence[int]) -> "Geometry":
+    def for_pyramid(cls, sides: Sequence[int]) -> Geometry:
         levels = range(len(sides))
         starts = list(itertools.accumulate((side * side for side in sides), initial=0))
         maps = (
