@@ -51,13 +51,16 @@ def test_the_largest_sweep(command, tmp_path):
     assert f"{MOST_RUNS} runs".encode() in command("sweep --dry-run", grid)
 
 
-@pytest.mark.parametrize(("suite", "count"), [("tiny", 1), ("tiny-retrieval", 200)])
-def test_predict(command, tmp_path, suite, count):
-    photos = [tmp_path / f"{number}.jpg" for number in range(count)]
-    for number, path in enumerate(photos):
-        formats.photo(number, (640, 480)).save(path)
-    line = f"predict tests/baselines/{suite}/lpi_p --text car --picture"
-    assert b"score" in command(line, tmp_path / "boxes.png", "--image", *photos)
+@pytest.mark.parametrize(
+    ("run", "images", "texts"),
+    [("owlvit-lpi_p", 1, 1), ("siglip-lpi_p", 200, 1), ("siglip-lpi_p", 2000, 1000)],
+)
+def test_predict(command, tmp_path, run, images, texts):
+    for number in range(images):
+        formats.photo(number, (640, 480)).save(tmp_path / f"{number}.jpg")
+    (queries := tmp_path / "queries.txt").write_text("".join(f"car {n}\n" for n in range(texts)))
+    line = f"predict tests/stored/{run} --precision auto --image"
+    assert command(line, tmp_path, "--queries", queries).count(b'"text"') == texts
 
 
 @pytest.mark.parametrize("count", [10, 2000])
@@ -80,18 +83,18 @@ def test_fetch(command, tmp_path, monkeypatch, count):
     assert len(list(tmp_path.glob("data/val2014/*"))) == count
 
 
-def enlarge(run, out, seed):
+def enlarge(run, out, copies, **settings):
     """A copy in which each query stands for several, on photos of their own."""
     shutil.copytree(run, out)
     queries = map(json.loads, (run / QUERIES).read_text().splitlines())
-    copies = (q | {"image": f"{q['image']}-{n}"} for q in queries for n in range(_COPIES))
-    (out / QUERIES).write_text("\n".join(map(json.dumps, copies)))
+    copied = (q | {"image": f"{q['image']}-{n}"} for q in queries for n in range(copies))
+    (out / QUERIES).write_text("\n".join(map(json.dumps, copied)))
     for path in out.glob("outcomes/*"):
         with np.load(path) as stored:
-            arrays = {name: rows.repeat(_COPIES, axis=0) for name, rows in stored.items()}
+            arrays = {name: rows.repeat(copies, axis=0) for name, rows in stored.items()}
         np.savez_compressed(path, **arrays)
     provenance = json.loads((run / PROVENANCE).read_text())
-    provenance["identity"]["seed"] = seed
+    provenance["identity"] |= settings
     formats.save_json(out / PROVENANCE, provenance)
 
 
@@ -101,12 +104,23 @@ def large_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     for run in (_ROOT / "results/published/scenes").iterdir():
         for seed in range(3):
-            enlarge(run, folder / f"{run.name}-{seed}", seed)
+            enlarge(run, folder / f"{run.name}-{seed}", _COPIES, seed=seed)
     return folder
 
 
 def test_large_report(command, large_runs, tmp_path):
     assert command("report", large_runs, "--out", tmp_path)
+
+
+def test_a_report_of_500_runs(command, tmp_path):
+    """The published retrieval runs, with ten times their queries and at many rates."""
+    published = list((_ROOT / "results/published/demo-retrieval").iterdir())
+    for number in range(500):
+        run = published[number % len(published)]
+        seed = json.loads((run / PROVENANCE).read_text())["identity"]["seed"]
+        rate = {"train.rate": 1 + number // len(published)}
+        enlarge(run, tmp_path / f"runs/{number}", 10, seed=seed, **rate)
+    assert command("report", tmp_path / "runs", "--out", tmp_path / "report")
 
 
 def test_large_check(command, large_runs):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import rows, run
+from tests.support.marks import slow_unless
 
 EXPECTED = Path(__file__).parent / "expected"
 
@@ -65,7 +66,7 @@ def test_clip(samples, suite, folder):
             assert float(actual[column]) == pytest.approx(float(expected[column]), abs=0.6)
 
 
-@pytest.mark.parametrize("recipe", ["standard", "paper"])
+@pytest.mark.parametrize("recipe", slow_unless(["paper"], ["standard", "paper"]))
 @pytest.mark.parametrize("cap", [2, pytest.param("null", marks=pytest.mark.slow)])
 def test_lpi_p_runs_on_seeded_glip(samples, glip_weights, recipe, cap):
     flags = {

@@ -1,10 +1,11 @@
 """Every trained method on pretrained weights, against the committed baselines.
 
-After a deliberate change, `python -m tests.test_regression` writes the baselines again. If
-results moved under the same settings, it first asks for a higher `RESULTS_VERSION`.
+After a deliberate change, `python -m tests.test_regression [METHOD...]` writes the baselines again.
+If results moved under the same settings, it first asks for a higher `RESULTS_VERSION`.
 """
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,12 +17,13 @@ from benchmark.backbones.base import Backbone
 from benchmark.runs.identity import RESULTS_VERSION, differences
 from benchmark.runs.results import read_provenance
 from tests.support.commands import call, rows
+from tests.support.marks import slow_unless
 from tests.support.parts import TRAINED_METHODS
 
 BASELINES = Path(__file__).parent / "baselines"
 SUITES = ("tiny", "tiny-retrieval")
-# Between them these take every way into a pretrained model. `tox -e slow` has all the others.
-QUICK = ("maple", "l2p", "lpi_p", "lpi_plus", "diki", "finetune")
+# Between them these take every way into a pretrained model but its own weights.
+QUICK = {"tiny": ("lpi_p", "lpi_plus"), "tiny-retrieval": ("lpi_p", "maple", "l2p", "diki")}
 
 
 def fresh(suite, method, cache, out="run", **more):
@@ -35,10 +37,13 @@ def cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "method",
-    [m if m in QUICK else pytest.param(m, marks=pytest.mark.slow) for m in TRAINED_METHODS],
+    ("suite", "method"),
+    [
+        pytest.param(suite, method, marks=() if method in QUICK[suite] else pytest.mark.slow)
+        for suite in SUITES
+        for method in TRAINED_METHODS
+    ],
 )
-@pytest.mark.parametrize("suite", SUITES)
 def test_nothing_has_moved(suite, method, cache):
     folder, baseline = fresh(suite, method, cache), BASELINES / suite / method
     status, out, _ = call("check", folder, against=baseline)
@@ -67,7 +72,10 @@ def test_the_baselines_hold_with_other_kernels(suite, method, tmp_path, monkeypa
     assert status == 0, out
 
 
-@pytest.mark.parametrize("broken", ["fusion off", "deep prompts dropped", "routing shuffled"])
+@pytest.mark.parametrize(
+    "broken",
+    slow_unless(["fusion off"], ["fusion off", "deep prompts dropped", "routing shuffled"]),
+)
 @pytest.mark.parametrize("suite", [pytest.param(SUITES[0], marks=pytest.mark.slow), SUITES[1]])
 def test_a_broken_method_is_caught(suite, broken, cache, monkeypatch):
     if broken == "fusion off":
@@ -108,6 +116,7 @@ def write_baseline(folder, baseline):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for suite in SUITES:
-            for method in TRAINED_METHODS:
+            for method in sys.argv[1:] or TRAINED_METHODS:
                 folder = fresh(suite, method, scratch, Path(scratch, suite, method))
                 write_baseline(folder, BASELINES / suite / method)
+                shutil.rmtree(folder)

@@ -11,9 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from benchmark.backbones import quick_gelu
+from benchmark.backbones.clip_towers import ClipImageTower, ClipTextTower
 from benchmark.backbones.cropping import centre_crop
 from benchmark.backbones.retrieval import RetrievalBackbone
-from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
+from benchmark.backbones.towers import Stream
 from benchmark.backbones.weights import (
     hub_files,
     load_exactly,
@@ -39,7 +40,7 @@ def _block_at_positions(
     return output
 
 
-class _ImageTower(Tower):
+class _ImageTower(ClipImageTower):
     def __init__(self, visual: Any, quiet_slots: bool) -> None:
         self.quiet_slots = quiet_slots
         self.model = visual
@@ -47,14 +48,11 @@ class _ImageTower(Tower):
         self.layers = len(self.blocks)
         self.width = visual.transformer.width
 
-    def embed(self, inputs: Tensor, inserted: int) -> Stream:
+    def embed_patches(self, inputs: Tensor) -> Tensor:
         patches = self.model.conv1(inputs).flatten(2).mT.float()
         hidden = torch.cat([self.model.class_embedding.expand(len(patches), 1, -1), patches], dim=1)
-        hidden = self.with_slots(hidden + self.model.positional_embedding, inserted)
-        if not (inserted and self.quiet_slots):
-            return Stream(hidden, inserted)
-        tokens = hidden.shape[1]
-        return self._quieted(Stream(hidden, inserted, hidden.new_zeros(1, 1, tokens, tokens)))
+        positioned: Tensor = hidden + self.model.positional_embedding
+        return positioned
 
     def step(self, stream: Stream, layer: int) -> Stream:
         # The first prompt passes through the first LayerNorm, as in the paper's code.
@@ -69,7 +67,7 @@ class _ImageTower(Tower):
         return pooled
 
 
-class _TextTower(CausalTextTower):
+class _TextTower(ClipTextTower):
     def __init__(self, model: Any, quiet_slots: bool) -> None:
         self.quiet_slots = quiet_slots
         self.model = model
@@ -83,24 +81,14 @@ class _TextTower(CausalTextTower):
         tokenizer = self.tokenizer
         return [tokenizer.sot_token_id, *tokenizer.encode(words), tokenizer.eot_token_id]
 
-    def room(self, inserted: int) -> int:
-        return self.limit if self.quiet_slots else self.limit - inserted
-
-    def embed(self, inputs: Tokens, inserted: int) -> Stream:
-        stream = self.first_stream(self.model.token_embedding(inputs.ids), inputs, inserted)
-        return self._quieted(stream) if self.quiet_slots else stream
-
-    def _positions(self, stream: Stream) -> Tensor:
-        """Slots take positions too, even those that a prompt has overwritten, unless quiet."""
-        table: Tensor = self.model.positional_embedding
-        if self.quiet_slots:
-            table = self.with_slots(table[None], stream.inserted)[0]
-        return table[: stream.hidden.shape[1]]
+    def embed_words(self, ids: Tensor) -> Tensor:
+        embedded: Tensor = self.model.token_embedding(ids)
+        return embedded
 
     def step(self, stream: Stream, layer: int) -> Stream:
         hidden = stream.hidden
         if layer == 0:
-            hidden = hidden + self._positions(stream)
+            hidden = self.with_positions(stream, self.model.positional_embedding)
         block = self.blocks[layer]
         shared = 1 + stream.inserted
         mask = stream.mask

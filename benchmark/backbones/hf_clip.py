@@ -9,14 +9,15 @@ from PIL import Image
 from torch import Tensor
 from transformers import CLIPModel
 
+from benchmark.backbones.clip_towers import ClipImageTower, ClipTextTower
 from benchmark.backbones.cropping import centre_crop
 from benchmark.backbones.huggingface import TransformersBackbone, fold_quick_gelu, image_processing
 from benchmark.backbones.retrieval import RetrievalBackbone
-from benchmark.backbones.towers import CausalTextTower, Stream, Tokens, Tower
+from benchmark.backbones.towers import Stream
 from benchmark.errors import BenchmarkError
 
 
-class _ImageTower(Tower):
+class _ImageTower(ClipImageTower):
     def __init__(self, clip: Any, quiet_slots: bool) -> None:
         self.model = clip.vision_model
         self.projection = clip.visual_projection
@@ -24,13 +25,9 @@ class _ImageTower(Tower):
         self.layers = len(self.model.encoder.layers)
         self.width = self.projection.in_features
 
-    def embed(self, inputs: Tensor, inserted: int) -> Stream:
-        hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
-        hidden = self.with_slots(hidden, inserted)
-        if not (inserted and self.quiet_slots):
-            return Stream(hidden, inserted)
-        tokens = hidden.shape[1]
-        return self._quieted(Stream(hidden, inserted, hidden.new_zeros(1, 1, tokens, tokens)))
+    def embed_patches(self, inputs: Tensor) -> Tensor:
+        embedded: Tensor = self.model.embeddings(inputs, interpolate_pos_encoding=True)
+        return embedded
 
     def step(self, stream: Stream, layer: int) -> Stream:
         # The first prompt passes through the first LayerNorm, as in the paper's code.
@@ -42,7 +39,7 @@ class _ImageTower(Tower):
         return pooled
 
 
-class _TextTower(CausalTextTower):
+class _TextTower(ClipTextTower):
     def __init__(self, clip: Any, tokenizer: Any, quiet_slots: bool) -> None:
         self.model = clip.text_model
         self.projection = clip.text_projection
@@ -55,22 +52,14 @@ class _TextTower(CausalTextTower):
     def token_ids(self, words: str) -> list[int]:
         return list(self.tokenizer.encode(words, verbose=False))
 
-    def room(self, inserted: int) -> int:
-        return self.limit if self.quiet_slots else self.limit - inserted
-
-    def embed(self, inputs: Tokens, inserted: int) -> Stream:
-        stream = self.first_stream(
-            self.model.embeddings.token_embedding(inputs.ids), inputs, inserted
-        )
-        return self._quieted(stream) if self.quiet_slots else stream
+    def embed_words(self, ids: Tensor) -> Tensor:
+        embedded: Tensor = self.model.embeddings.token_embedding(ids)
+        return embedded
 
     def step(self, stream: Stream, layer: int) -> Stream:
         hidden = stream.hidden
-        if layer == 0:  # Slots take positions too, unless they are quiet.
-            table = self.model.embeddings.position_embedding.weight
-            if self.quiet_slots:
-                table = self.with_slots(table[None], stream.inserted)[0]
-            hidden = hidden + table[: hidden.shape[1]]
+        if layer == 0:
+            hidden = self.with_positions(stream, self.model.embeddings.position_embedding.weight)
         return replace(stream, hidden=self.model.encoder.layers[layer](hidden, stream.mask))
 
     def pool(self, stream: Stream) -> Tensor:

@@ -30,7 +30,7 @@ def map_in_lanes[Item, Result](
     # Both the gradient mode and OpenMP's number of threads belong to a thread.
     grad_mode = partial(torch.set_grad_enabled, torch.is_grad_enabled())
 
-    def in_lane[Item, Result](item: Item) -> Result:
+    def in_lane(item: Item) -> Result:
         if torch.get_num_threads() != threads // LANES:
             torch.set_num_threads(threads // LANES)
         with grad_mode():

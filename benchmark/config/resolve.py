@@ -155,8 +155,9 @@ class _Layers:
         applying = set(self.chosen.items())
         applying |= {("method", name) for name in lineage}
         applying |= {("backbone", name) for name in self.backbone_lineage}
-        # Backbones and recipes offer options to whichever method has them.
-        offers_options = self.method is None or is_backbones or layer is self.recipe
+        # Backbones, recipes and built-in suites offer options to whichever method has them.
+        is_our_suite = layer is self.suite and self.chosen["suite"] in catalog.entries("suite")
+        offers_options = self.method is None or is_backbones or layer is self.recipe or is_our_suite
         by_plain_name = {plain_key(name): name for name in self.known}
         given = {}
         for typed, value in _flatten(layer, applying):

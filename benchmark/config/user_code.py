@@ -1,9 +1,11 @@
 """Loading a user's own Python file, and telling when a class's code has changed."""
 
+import importlib.util
 import io
 import pickle
 import sys
 import traceback
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,9 +42,11 @@ def _run_file(path: Path, sources: set[Path], name: str) -> ModuleType:
         if loaded.partition(".")[0] in stale:
             del sys.modules[loaded]
     sys.path[:] = dict.fromkeys([str(folder), *sys.path])
-    module = ModuleType(name)
+    loader = SourceFileLoader(name, str(path))
+    module = importlib.util.module_from_spec(ModuleSpec(name, loader))
     module.__file__ = str(path)
     sys.modules[name] = module
+    # The loader's own bytecode cache would miss an edit of the same size within one second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 

@@ -1,11 +1,12 @@
 """From settings to a finished run: check everything that can be checked, then start the runner."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 import torch
 
+from benchmark.backbones.base import Backbone
 from benchmark.compute.runtime import Runtime
 from benchmark.config.classes import backbone_class, method_class
 from benchmark.data.dataset import Dataset
@@ -40,6 +41,10 @@ def run(settings: Settings) -> Results:
     launch = Launch(settings)
     launch.pass_over_old_results()
     return launch.run()
+
+
+def _features(backbone: Backbone, weights: str, cache: Cache, dataset: Dataset) -> Features:
+    return Features(backbone, dataset.splits, weights, cache)
 
 
 class Launch:
@@ -99,9 +104,7 @@ class Launch:
             self.method_class, settings, backbone, dataset.all_tasks, len(dataset.tasks)
         )
 
-        def features_of(dataset: Dataset) -> Features:
-            return Features(backbone, dataset.splits, self.weights_digest, self.cache)
-
+        features_of = partial(_features, backbone, self.weights_digest, self.cache)
         track = TRACKS[settings.track](backbone)
         return Runner(learner, track, self.data, features_of, self.folder, self.timing)
 

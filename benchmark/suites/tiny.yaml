@@ -12,11 +12,8 @@ batch_size: 4
 per_backbone:
   owlvit:
     model: {image_size: 384}
-    train: {warmup_steps: 0}  # Generated tasks need no gentle start, and some are too short for it.
-    per_method:
-      lpi_m: {options: {start: random}}
-      lpi_p: {options: {start: random}}
-      sequential: {options: {start: random}}
-      joint: {options: {start: random}}
+    # Generated tasks need no gentle start, and some are too short for one.
+    train: {warmup_steps: 0}
+    options: {start: random}
 per_method:  # At its usual rate, Adam turns the rounding of another CPU into other scores.
   maple: {train: {rate: 0.00003}}

@@ -16,7 +16,8 @@ from benchmark.config.resolve import Layer, resolve
 from benchmark.runs.results import Results
 from tests.support import parts
 from tests.support.commands import call, refusal, results_of, rows, run
-from tests.support.parts import BACKBONES
+from tests.support.marks import slow_unless
+from tests.support.parts import BACKBONES, MINIATURE_BACKBONES
 
 TUTORIAL = Path(__file__).parents[2] / "examples" / "fading_prompts.py"
 SOURCE = TUTORIAL.read_text(encoding="utf-8")
@@ -27,7 +28,7 @@ def _own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", slow_unless(MINIATURE_BACKBONES, BACKBONES))
 def test_the_tutorials_method_runs(small, backbone):
     assert len(SOURCE.splitlines()) <= 40
     sizes = {"dataset.train_cap": 2, "dataset.test_cap": 1}

@@ -18,6 +18,7 @@ from benchmark.settings import MACHINE_SPECIFIC, Settings
 from benchmark.tracks.ranks import MISS
 from tests.support import formats, parts
 from tests.support.commands import call, refusal, results_of
+from tests.support.marks import slow_unless
 
 # For each setting: a backbone, another value, and what else it needs in order to matter.
 CHANGES = {
@@ -131,7 +132,7 @@ def test_the_overlap_decides_a_hit(small):
     assert ranks == [1, MISS]
 
 
-@pytest.mark.parametrize("backbone", ["owlvit", "clip"])
+@pytest.mark.parametrize("backbone", slow_unless(["clip"], ["owlvit", "clip"]))
 @pytest.mark.parametrize("method", catalog.entries("method"))
 def test_what_is_called_ignored_changes_nothing(small, method, backbone):
     """All at once, past the resolving that would put them back."""

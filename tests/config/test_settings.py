@@ -112,3 +112,12 @@ def test_every_option_that_a_backbone_or_recipe_offers_belongs_to_some_method():
     }
     paths = [*catalog.entries("backbone").values(), *catalog.entries("recipe").values()]
     assert set() < {name for path in paths for name in offered(yaml_files.read(path))} <= known
+
+
+@pytest.mark.parametrize(
+    ("suite", "start", "steps"), [("refcoco", "near_zero", 30), ("demo", "random", 0)]
+)
+@pytest.mark.parametrize("method", ["lpi_p", "joint"])
+def test_owlvit_starts_gently_on_real_data_alone(method, suite, start, steps):
+    settings = resolve({"method": method, "suite": suite, "backbone": "owlvit"})
+    assert (settings.options["start"], settings.train.warmup_steps) == (start, steps)

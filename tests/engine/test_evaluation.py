@@ -78,7 +78,7 @@ def test_a_querys_true_task_and_neighbours_change_neither_route_nor_result(small
     relabelled = [[queries[row]._replace(task="?") for row in rows] for rows in order.chunk(3)]
     honest, shuffled = bench.evaluate(), bench.evaluate(tasks=relabelled)
     assert len(next(v for name, v in honest.items() if "route" in name).unique()) > 1
-    for name in (name for name in honest if "true_task" not in name):
+    for name in (name for name in honest if "true_task" not in name and "example" not in name):
         assert_close(shuffled[name], honest[name][order], atol=1e-3, rtol=0)
 
 

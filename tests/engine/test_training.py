@@ -13,7 +13,8 @@ from torch.nn.utils import parameters_to_vector
 
 from benchmark.backbones.training_images import random_crop
 from benchmark.compute import cpu_kernels
-from benchmark.config import catalog
+from benchmark.config import catalog, schema
+from benchmark.config.classes import method_class
 from benchmark.config.resolve import resolve
 from benchmark.data.examples import Text
 from benchmark.engine.batches import Batches
@@ -21,7 +22,7 @@ from benchmark.engine.training import learning_rate
 from benchmark.tracks.retrieval import contrastive_loss
 from tests.support import parts
 from tests.support.commands import refusal, rows, run
-from tests.support.parts import BACKBONES, relative_error
+from tests.support.parts import BACKBONES, TRAINED_METHODS, relative_error
 
 
 def gradient(flags, count=5, prepare=lambda built: None):
@@ -182,7 +183,9 @@ def test_every_method_has_one_optimiser_on_clip():
 
 @torch.no_grad()
 def test_every_method_starts_near_the_released_clip():
-    for method in sorted(catalog.entries("method").keys() - {"zero_shot"}):
+    for method in TRAINED_METHODS:
+        if "lora_rank" in schema.fields(method_class(method).Options) and method != "finetune":
+            continue  # It starts as `finetune` does, and a copy of the model takes seconds.
         flags = {"suite": "tiny-retrieval", "backbone": "clip", "precision": "fp32"}
         flags |= {"method": method, "model.architecture": "ViT-B-32-quickgelu/openai"}
         built = parts.build(flags)

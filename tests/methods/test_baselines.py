@@ -11,7 +11,8 @@ from benchmark.runs.results import Results
 from tests.engine.test_training import gradient
 from tests.support import parts
 from tests.support.commands import call, rows, run
-from tests.support.parts import BACKBONES, relative_error
+from tests.support.marks import slow_unless
+from tests.support.parts import BACKBONES, MINIATURE_BACKBONES, relative_error
 
 
 def outputs(built, expert, examples):
@@ -57,7 +58,7 @@ def test_l2p_picks_for_each_query_alone(small, backbone):
 
 
 @pytest.mark.parametrize("method", ["l2p", "dual_prompt", "lora"])
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", slow_unless(MINIATURE_BACKBONES, BACKBONES))
 def test_micro_batches_give_the_whole_batchs_gradient(small, backbone, method):
     whole, parted = (
         gradient(small(backbone, method, **{"train.micro_batch": n}), 2) for n in (2, 1)

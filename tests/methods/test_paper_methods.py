@@ -9,7 +9,8 @@ from benchmark.data.examples import Text
 from benchmark.engine.memo import expert_digest
 from tests.support import parts
 from tests.support.commands import run
-from tests.support.parts import BACKBONES, PAPER_METHODS
+from tests.support.marks import slow_unless
+from tests.support.parts import BACKBONES, MINIATURE_BACKBONES, PAPER_METHODS
 
 
 def prompt_gradients(built):
@@ -42,7 +43,7 @@ def test_in_the_paper_recipe_only_the_first_retrieval_prompt_is_used(small):
 
 
 @pytest.mark.parametrize("method", PAPER_METHODS)
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", slow_unless(MINIATURE_BACKBONES, BACKBONES))
 def test_training_changes_only_the_current_expert(small, backbone, method):
     built = parts.build(small(backbone, method, **{"dataset.train_cap": 2}))
     frozen = {name: tensor.clone() for name, tensor in built.backbone.model.state_dict().items()}
@@ -67,7 +68,7 @@ def test_a_later_task_leaves_earlier_weights_as_they_were(small):
 def for_two_expressions(built):
     expert = built.begin()
     pixels = built.backbone.pixels([built.examples()[0].picture.open()])
-    tokens = built.backbone.tokens([Text("red car left"), Text("big dog down")], expert)
+    tokens = built.backbone.tokens([Text("car left"), Text("dog bus")], expert)
     return expert, Pairs(pixels, tokens, torch.tensor([0, 0]))
 
 

@@ -65,7 +65,7 @@ def test_preprocessing(paper_run, name, shape, mirrored):
 def head(case, paper_run):
     backbone, expected = paper_run("zero_shot").backbone, case.arrays("head_full")
     logits, deltas, centerness = (
-        as_cells([expected[f"{name}.{level}"] for level in range(5)])
+        as_cells([expected[f"{name}.{level}"] for level in range(5)]).transpose(0, 1)
         for name in ("logits", "reg", "ctr")
     )
     anchors = Anchors(backbone.anchors.boxes.cpu(), backbone.anchors.counts)

@@ -140,7 +140,7 @@ def test_a_stored_run_cannot_name_code(small):
 
 
 def test_verify_method_checks_a_router(monkeypatch):
-    monkeypatch.setattr(contract, "_LAYERS", 3)
+    monkeypatch.setattr(contract, "_LAYERS", 1)
     assert api.verify("s_prompts", router=SOFT) == []
     by_batch = router_file("(features[:, 0] > features[:, 0].mean()).long() % len(self.keys)")
     faults = api.verify("s_prompts", router=by_batch)

@@ -19,7 +19,8 @@ from benchmark.engine.training import Trainer
 from benchmark.tracks import TRACKS
 from benchmark.utils.storage import Cache
 
-BACKBONES = ("owlvit", "siglip", "clip", "glip")
+MINIATURE_BACKBONES = ("owlvit", "siglip", "clip")
+BACKBONES = (*MINIATURE_BACKBONES, "glip")
 PAPER_METHODS = ("s_prompts", "maple", "lpi_m", "lpi_p")
 TRAINED_METHODS = tuple(name for name in catalog.entries("method") if method_class(name).trains)
 WITHOUT_DEPTH = tuple(

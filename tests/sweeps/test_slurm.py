@@ -21,6 +21,7 @@ def _cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_cluster")
 def test_a_job_out_of_time_is_requeued_and_ends_with_the_same_bits(small):
     flags = small("siglip", "lora", epochs=10)

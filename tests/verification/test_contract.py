@@ -10,7 +10,9 @@ from benchmark.config import catalog
 from benchmark.verification import contract
 from tests.config.test_outside_methods import SOURCE, TUTORIAL
 from tests.support.commands import call
+from tests.support.marks import slow_unless
 
+_QUICK = ("zero_shot", "lpi_p", "l2p", "ewc", "inflora", "moe_adapters")
 _START = "        super().__init__()\n"
 _PROMPTS = "    def prompts(self)"
 _FAULTS = {
@@ -48,13 +50,14 @@ def _shallow(monkeypatch):
 
 
 @pytest.mark.usefixtures("_shallow")
-@pytest.mark.parametrize("method", catalog.entries("method"))
+@pytest.mark.parametrize("method", slow_unless(_QUICK, catalog.entries("method")))
 def test_a_built_in_method_passes(method):
     assert api.verify(method, prompts={"depth": 3}) == []
 
 
+@pytest.mark.usefixtures("_shallow")
 def test_the_tutorials_method_passes():
-    status, out, _ = call("verify-method", TUTORIAL)
+    status, out, _ = call("verify-method", TUTORIAL, **{"prompts.depth": 3})
     assert status == 0, out
     assert len(out.splitlines()) == 18
 
