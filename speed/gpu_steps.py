@@ -19,8 +19,8 @@ from tests.support import parts, seeded
 _CASES = ("glip:lpi_p:16", "clip32:lora:16", "clip16:lpi_p:64")
 _MODES = {
     "plain": {"cuda_graphs": False},
-    "default": {},
-    "compile": {"compile": True},
+    "graphs": {"cuda_graphs": True},
+    "compile": {"cuda_graphs": True, "compile": True},
 }
 _STEPS_PER_EPOCH = 12
 _WARM_EPOCHS = 2

@@ -59,7 +59,7 @@ class Expert(nn.Module):
     thread_safe: ClassVar[bool] = False
     """Whether its hooks change nothing and draw no random numbers. This is not inherited.
 
-    A GPU then replays recorded steps, and retrieval on a CPU runs two passes at once.
+    Retrieval on a CPU then runs two passes at once, and `--cuda_graphs` can record its steps.
     """
 
     fused_layers: range = range(0)

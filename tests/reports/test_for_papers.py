@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -207,6 +208,10 @@ def test_the_retrieval_examples_show_the_best_images(small):
     for row, images in shown:  # Each scene has one caption.
         assert [*images.tolist(), row].index(row) + 1 == scores.outcome(1, *key, "rank")[row]
     (chart,) = retrieved_grids(comparisons([scores])[0], key)
+    for axes, row in zip(chart.figure.axes, scores.outcome(1, *key, "example_rows"), strict=True):
+        tiles = np.hsplit(axes.images[0].get_array(), 3)
+        is_framed = [tile[0, 0].tolist() != [255] * 3 for tile in tiles]
+        assert is_framed == [rank == scores.outcome(1, *key, "rank")[row] for rank in (1, 2, 3)]
     assert [axes.get_title().partition(":")[0] for axes in chart.figure.axes] == [
         "animal",
         "vehicle",
