@@ -3,7 +3,6 @@
 Shapes: B batch, D prompted layers, N slots, C width, S image side, E feature width.
 """
 
-import copy
 import math
 import re
 from abc import ABC, abstractmethod
@@ -37,7 +36,7 @@ from benchmark.compute.lanes import lanes_available
 from benchmark.compute.runtime import Runtime
 from benchmark.config.options import typed_options
 from benchmark.data.examples import Text
-from benchmark.errors import BenchmarkError, first_few
+from benchmark.errors import BenchmarkError
 from benchmark.method import Expert, Site, SiteCall
 from benchmark.settings import Modality, Settings, TrackName
 
@@ -93,7 +92,7 @@ class Backbone(ABC):
         self._std = 255 * torch.tensor(self.std, device=runtime.device)
         self._prompted_towers: WeakKeyDictionary[Expert, frozenset[Modality]] = WeakKeyDictionary()
         self._rms: dict[Modality, list[float]] = {}
-        self._layer_maps: dict[tuple[Modality, int], LayerMap] = {}
+        self.layer_maps: dict[tuple[Modality, int], LayerMap] = {}
         self.feature_widths: dict[Modality, int] = {}
         for modality in self.towers:
             self._measure_tower(modality)
@@ -149,11 +148,11 @@ class Backbone(ABC):
         if expert is None:
             return frozenset()
         if expert not in self._prompted_towers:
-            self._prompted_towers[expert] = frozenset(self._sample_prompts(expert))
+            self._prompted_towers[expert] = frozenset(self.sample_prompts(expert))
         return self._prompted_towers[expert]
 
     @torch.no_grad()
-    def _sample_prompts(self, expert: Expert) -> dict[Modality, Tensor]:
+    def sample_prompts(self, expert: Expert) -> dict[Modality, Tensor]:
         """Each tower's prompt. If that depends on the query, it is for a made-up one."""
         if not expert.reads_features:
             return expert.prompts()
@@ -184,41 +183,6 @@ class Backbone(ABC):
         is_safe = is_safe and not (expert and expert.backbone_weights())
         return is_safe and not self.runtime.on_gpu and lanes_available()
 
-    def check_fits(self, expert: Expert) -> None:
-        """Refuse what this model has no place for."""
-        unknown = set(expert.adapted) - self.sites.keys() - self.projections.keys()
-        shapes = {name: weight.shape for name, weight in self.model.named_parameters()}
-        unknown |= {n for n, w in expert.backbone_weights().items() if w.shape != shapes.get(n)}
-        if unknown:
-            raise BenchmarkError(
-                f"{self.label} has no such site or weight: {first_few(sorted(unknown), 3)}."
-            )
-        self._check_prompts(expert)
-
-    def _check_prompts(self, expert: Expert) -> None:
-        slots = self.settings.prompts.slots
-        prompts = self._sample_prompts(expert)
-        for modality, prompt in prompts.items():
-            is_per_query = expert.reads_features and prompt.ndim == 4
-            layer_shape = prompt.shape[2:] if is_per_query else prompt.shape[1:]
-            if modality not in OTHER or layer_shape != (slots, self.towers[modality].width):
-                raise BenchmarkError(
-                    f"The method's {modality!r} prompt has the shape {tuple(prompt.shape)}. It "
-                    "must be (layers, setup.slots, setup.widths[tower]), for 'image' or 'text'."
-                )
-        if any(layer >= len(prompts.get(m, ())) for layer in expert.fused_layers for m in OTHER):
-            raise BenchmarkError("A fused layer needs a prompt in both towers.")
-        depth = max(map(len, prompts.values()), default=0)
-        if depth > self.layers:
-            raise BenchmarkError(
-                f"{self.label} has {self.layers} layers, fewer than --prompts.depth {depth}."
-            )
-        inserted = self.inserted("text", expert)
-        fits = self.text.room(inserted) >= (3 if inserted else slots)
-        probe = self._embed("image", self._probe["image"], self.inserted("image", expert))
-        if prompts and (not fits or self.image.read_slots(probe, 0, slots).shape[1] != slots):
-            raise BenchmarkError(f"{self.label} has no room for --prompts.slots {slots}.")
-
     def encode(
         self,
         modality: Modality,
@@ -241,30 +205,15 @@ class Backbone(ABC):
         weights = dict(expert.backbone_weights()) if expert else {}
         if not weights:
             return work()
-        for name, scale in self._weight_scales(towers).items():
+        for name, scale in self.weight_scales(towers).items():
             if name in weights:
                 weights[name] = scale * weights[name]
         return with_substitutes(self.model, weights, work)
 
-    def pretrained_weights(self) -> dict[str, Tensor]:
-        """New float32 copies of the weights that can be trained, as their publisher has them."""
-        exact = self
-        if self.runtime.dtype != torch.float32:  # Small updates would vanish in rounded weights.
-            exact = copy.copy(self)
-            exact.runtime = Runtime("cpu", "fp32")
-            with torch.random.fork_rng([]):
-                exact.load(self.files)
-        scales = self._weight_scales(self.towers)
-        return {
-            name: weight.detach().to(self.runtime.device) / scales.get(name, 1)
-            for name, weight in exact.model.named_parameters()
-            if not re.fullmatch(self.constant_weights, name)
-        }
-
-    def _weight_scales(self, towers: Collection[Modality]) -> dict[str, float]:
+    def weight_scales(self, towers: Collection[Modality]) -> dict[str, float]:
         """The factors that folding QuickGELU has put on weights of these towers."""
         scales = {}
-        for (modality, _), layer in self._layer_maps.items():
+        for (modality, _), layer in self.layer_maps.items():
             scale = self.towers[modality].mlp_scale
             if modality in towers and scale != 1:
                 first = layer.weight_names["mlp_in"]
@@ -286,7 +235,7 @@ class Backbone(ABC):
         `pairing` gives each text's image. An image is encoded once for all its texts until it
         depends on the query; from then on it has a row a text, and no pairing returns.
         """
-        streams = {m: self._embed(m, x, self.inserted(m, expert)) for m, x in inputs.items()}
+        streams = {m: self.embed(m, x, self.inserted(m, expert)) for m, x in inputs.items()}
         prompts = self._prompts(expert, next(iter(inputs)), features)
         if pairing is not None and features is not None and expert and expert.adapted:
             streams["image"] = streams["image"].select(pairing)
@@ -318,12 +267,12 @@ class Backbone(ABC):
         if expert.backbone_weights() or "image" in self.prompted_towers(expert):
             return 0
         layers = range(self.image.layers)
-        changed = (n for n in layers if self._layer_maps["image", n].is_changed_by(expert))
+        changed = (n for n in layers if self.layer_maps["image", n].is_changed_by(expert))
         return next(changed, len(layers))
 
     def image_stream(self, pixels: Tensor, layers: int) -> Stream:
         """After the frozen image tower's first layers."""
-        stream = self._embed("image", pixels, 0)
+        stream = self.embed("image", pixels, 0)
         for layer in range(layers):
             stream = self._step("image", stream, layer)
         return stream
@@ -340,7 +289,7 @@ class Backbone(ABC):
         """From bytes (B, S, S, 3) to the floats (B, 3, S, S) that the model takes."""
         return ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
 
-    def _embed(self, modality: Modality, inputs: Any, inserted: int) -> Stream:
+    def embed(self, modality: Modality, inputs: Any, inserted: int) -> Stream:
         if isinstance(inputs, Activations):
             return Stream(inputs.hidden, maps=inputs.maps)
         with self.runtime.autocast():
@@ -361,7 +310,7 @@ class Backbone(ABC):
         expert: Expert | None,
         features: Tensor | None,
     ) -> Stream:
-        layer_map = self._layer_maps[modality, layer]
+        layer_map = self.layer_maps[modality, layer]
         if not (expert and layer_map.is_changed_by(expert)):
             return self._step(modality, stream, layer)
         tower = self.towers[modality]
@@ -428,7 +377,7 @@ class Backbone(ABC):
         return self._rms[modality][layer] if scaled else 1.0
 
     @cached_property
-    def _probe(self) -> dict[Modality, Any]:
+    def probe(self) -> dict[Modality, Any]:
         """Fixed inputs. Stored prompts are relative to what these measure, so they never change."""
         blobs = np.random.RandomState(0).randint(0, 256, (6, 6, 3)).astype(np.uint8)
         sentence = Text("a small brown dog sitting next to the table on the left")
@@ -448,17 +397,17 @@ class Backbone(ABC):
             if re.search(f"(?:{pattern})$", name)
         }
         rms = self._rms[modality] = []
-        stream = self._embed(modality, self._probe[modality], 0)
+        stream = self.embed(modality, self.probe[modality], 0)
         for layer in range(tower.layers):
             of_tokens = stream.hidden.float().square().mean(-1).sqrt()
             rms.append(of_tokens.median().item())  # A mean would follow outliers.
-            layer_map = self._layer_maps[modality, layer] = LayerMap(modality, layer)
+            layer_map = self.layer_maps[modality, layer] = LayerMap(modality, layer)
             stream = self._step(modality, stream, layer, LayerMapper(layer_map, known))
         self.feature_widths[modality] = tower.pool(stream).shape[1]
 
     @cached_property
     def sites(self) -> dict[str, Site]:
-        layers = self._layer_maps.values()
+        layers = self.layer_maps.values()
         return {site.name: site for layer in layers for site in layer.sites.values()}
 
     @cached_property
@@ -466,7 +415,7 @@ class Backbone(ABC):
         """The layer of each attention projection, by its name."""
         return {
             name: layer.layer
-            for layer in self._layer_maps.values()
+            for layer in self.layer_maps.values()
             for name in layer.projections.values()
         }
 

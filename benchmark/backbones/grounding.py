@@ -47,7 +47,7 @@ class GroundingBackbone(Backbone):
 
     def rescoring(self, expert: Expert, tokens: Tokens, boxes: Tensor, logits: Tensor) -> Tensor:
         """What the expert adds to the logits (B, P) of boxes (B, P, 4) with corners in 0..1."""
-        embedded = self._embed("text", tokens, 0).hidden.float()
+        embedded = self.embed("text", tokens, 0).hidden.float()
         places = torch.arange(embedded.shape[1], device=embedded.device)
         is_word = (places >= self.text.start_tokens) & (places < tokens.lengths[:, None] - 1)
         candidates = boxes.detach().clamp(0, 1), logits.detach()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmark.backbones.base import Backbone
+from benchmark.backbones.pretrained import pretrained_weights
 from benchmark.config.classes import router_class
 from benchmark.config.options import typed_options
 from benchmark.engine.learner import Learner
@@ -44,8 +45,8 @@ def build_method(
         has_boxes=track.has_boxes,
         sites=backbone.sites,
         task_count=task_count,
-        # Copying an expert that holds the setup would copy a bound method's backbone too.
-        pretrained_weights=lambda: backbone.pretrained_weights(),
+        # Not a `partial`, whose backbone would be copied with an expert that holds the setup.
+        pretrained_weights=lambda: pretrained_weights(backbone),
     )
     return method_type(typed_options(method_type, settings.options), setup)
 

@@ -7,6 +7,7 @@ import msgspec
 import torch
 
 from benchmark.backbones.base import Backbone
+from benchmark.backbones.fit import check_fits
 from benchmark.compute.runtime import Runtime
 from benchmark.config.classes import backbone_class, method_class
 from benchmark.data.dataset import Dataset
@@ -175,7 +176,7 @@ class Launch:
                 f"{method.label} cannot run on {backbone.label}: {error}."
             ) from error
         if sample:
-            backbone.check_fits(sample)
+            check_fits(backbone, sample)
             if method.trains and not any(p.requires_grad for p in sample.parameters()):
                 raise BenchmarkError("An expert needs parameters that require a gradient.")
         for modality, router in routers.items():

@@ -39,9 +39,10 @@ def _trusted_names(flags: dict[str, Any], results: Results) -> dict[str, str]:
 
 def _stored_settings(results: Results, flags: dict[str, Any]) -> Settings:
     fixed = [name for name in flags if plain_key(name) not in FLAGS]
-    router = results.provenance.identity["router"]
-    if classes.is_built_in("router", router) and flags.get("router", router) != router:
-        fixed.append("router")
+    for kind in ("router", "backbone"):
+        stored = results.provenance.identity[kind]
+        if classes.is_built_in(kind, stored) and flags.get(kind, stored) != stored:
+            fixed.append(kind)
     if fixed:
         raise BenchmarkError(f"The run fixes --{fixed[0]}. You can give {', '.join(FLAGS)}.")
     names = _trusted_names(flags, results)

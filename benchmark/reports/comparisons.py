@@ -280,7 +280,7 @@ def _test_conditions(run: Scores) -> str:
     test_data = {
         name: value
         for name, value in run.identity.items()
-        if name.endswith(" data") and name != _TRAINING_DATA
+        if name.endswith(" data") and name != _TRAINING_DATA and not is_measure(name)
     }
     return digest(provenance.suite, sorted(provenance.tasks), test_data, _model_conditions(run))
 
