@@ -34,12 +34,16 @@ _WRAPPING = re.compile(
 )
 # Constants that some releases of the libraries save beside the weights.
 _CONSTANTS = r".*\.position_ids|attn_mask|input_resolution|context_length|vocab_size"
+_LONGEST_WAIT_SECONDS = 24 * 3600
 _ADAPTER_FILE = "adapter_config.json"
 
 
 def hub_files(repository: str, names: Sequence[str], flag: str = "--weights") -> list[Path]:
     """Files of a hub repository. Those already fetched are used without any request."""
     revision = REVISIONS.get(repository)
+    # Mirrors' users set this to years, and a wait of over 24 days overflows in httpcore2 2.19.
+    constants = huggingface_hub.constants
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
     paths = []
     for name in names:
         found = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
@@ -47,10 +51,10 @@ def hub_files(repository: str, names: Sequence[str], flag: str = "--weights") ->
             if not isinstance(found, str):
                 found = huggingface_hub.hf_hub_download(repository, name, revision=revision)
         except Exception as error:  # The hub's client passes on its HTTP library's own errors.
-            offline = huggingface_hub.constants.HF_HUB_OFFLINE
+            offline = constants.HF_HUB_OFFLINE
             cause = "HF_HUB_OFFLINE is set" if offline else type(error).__name__
             raise BenchmarkError(
-                f"Could not download {name} from {huggingface_hub.constants.ENDPOINT}/{repository} "
+                f"Could not download {name} from {constants.ENDPOINT}/{repository} "
                 f"({cause}). Fetch it elsewhere and pass {flag} PATH."
             ) from error
         paths.append(Path(found))

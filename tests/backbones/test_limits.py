@@ -151,6 +151,18 @@ def test_without_a_network_only_weights_fetched_beforehand_serve(monkeypatch):
         weights.hub_files("nobody/nothing", ["model.safetensors"])
 
 
+def test_a_timeout_of_years_is_cut_to_what_a_socket_can_wait(monkeypatch):
+    constants, waits = huggingface_hub.constants, []
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(
+        huggingface_hub,
+        "hf_hub_download",
+        lambda *_, **__: waits.append(constants.HF_HUB_ETAG_TIMEOUT) or "file",
+    )
+    weights.hub_files("nobody/nothing", ["model.safetensors"])
+    assert 3600 < waits[0] < 2**31 / 1000
+
+
 def test_every_default_model_that_we_know_comes_from_a_pinned_revision():
     for name in ("owlvit", "siglip", "clip"):
         settings = resolve(
