@@ -37,7 +37,7 @@ def score(variant: Variant, key: Key, k: int, column: str) -> Mean:
 
 
 def parameters(variant: Variant) -> int:
-    return max(variant.runs[0].provenance.trained_parameters.values(), default=0)
+    return variant.runs[0].parameters_per_task
 
 
 def _kept_megabytes(variant: Variant) -> Mean:

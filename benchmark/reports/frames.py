@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmark.reports.comparisons import shown_value
 from benchmark.reports.scores import Scores
 from benchmark.runs.recall import KS, Key
 from benchmark.runs.results import COLUMNS
 
 _NAMED_ANYWAY = ("method", "seed", "backbone", "recipe", "task order")
-_DIGEST_LENGTH = 10
 
 
 def _plain(name: str, value: Any) -> Any:
     """A value that a cell can hold and a frame can group by."""
     if name.startswith("digest.") and value:
-        return value[:_DIGEST_LENGTH]
+        return shown_value(name, value)
     return ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
@@ -57,7 +57,7 @@ def results(runs: Sequence[Scores]) -> pd.DataFrame:
     def rows_of(run: Scores) -> Iterable[dict[str, Any]]:
         provenance = run.provenance
         costs = {
-            "parameters": max(provenance.trained_parameters.values(), default=0),
+            "parameters": run.parameters_per_task,
             "kept_bytes": math.nan if provenance.kept_bytes is None else provenance.kept_bytes,
             "training_seconds": run.training_seconds,
             "seconds": run.seconds,

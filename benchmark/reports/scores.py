@@ -31,6 +31,11 @@ class Scores(Results):
         finished = self.provenance.finished_at
         return not by_this_code(self.provenance), -finished.timestamp() if finished else 0
 
+    @property
+    def parameters_per_task(self) -> int:
+        """The most that any one task trained."""
+        return max(self.provenance.trained_parameters.values(), default=0)
+
     @cached_property
     def tables(self) -> RecallTables:
         return RecallTables.from_results(self)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.errors import first_few
-from benchmark.reports.columns import COSTS, score
+from benchmark.reports.columns import COSTS, SCORES, score
 from benchmark.reports.comparisons import Comparison, Variant, shown_value
 from benchmark.reports.contrasts import Contrasts
 from benchmark.reports.formatting import Cell, Mean, Table
@@ -17,11 +17,7 @@ from benchmark.runs.results import ONE_PHOTO
 
 _SPREAD = "Mean ± standard deviation over n runs"
 _LEAST_SWEPT_VALUES = 3
-_MEASURES = {
-    "backward_transfer": "Backward transfer",
-    "transfer": "Transfer",
-    "stale_index": "Stale index",
-}
+_MEASURES = ("backward_transfer", "transfer", "stale_index")
 
 
 def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
@@ -115,8 +111,8 @@ def _measures(comparison: Comparison, key: Key) -> Iterator[Table]:
     """The further measures that any run has. Each retention set gets a column of its own."""
     variants = comparison.main
     columns = {
-        heading: [score(variant, key, 1, column) for variant in variants]
-        for column, heading in _MEASURES.items()
+        SCORES[measure].heading: [score(variant, key, 1, measure) for variant in variants]
+        for measure in _MEASURES
     }
     if not comparison.provenance.imported:
         for name in sorted({name for v in variants for r in v.runs for name in r.retention(key)}):
