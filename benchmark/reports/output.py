@@ -57,13 +57,14 @@ def _listing(out: Path) -> Listing:
     if _PAGE_TITLE not in page:
         return {}
     sections = tuple(
-        name.decode() for name in re.findall(rb'<(?:h2|details|figure) id="([^"]+)"', page)
+        f"{name.decode()}-" for name in re.findall(rb'<(?:h2|details|figure) id="([^"]+)"', page)
     )
     written = (out / PAGE).stat().st_mtime
+    # A file is named after a section or table, alone or with "-" and more.
     paths = [
         path
         for path in [*out.glob("tables/*"), *out.glob("figures/*")]
-        if path.name.startswith(sections) and path.stat().st_mtime <= written + 1
+        if f"{path.stem}-".startswith(sections) and path.stat().st_mtime <= written + 1
     ]
     if b"runs.csv" in page:
         beside = [path for path in (out / "runs.csv", out / "tables.tex") if path.exists()]

@@ -274,6 +274,18 @@ def test_a_later_report_leaves_no_stale_file_and_loses_none_of_the_users(
     assert edited.read_text() == "edited"
 
 
+def test_a_users_file_that_only_begins_like_a_section_is_kept(reported, monkeypatch):
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
+    out = Path(shutil.copytree(reported / "report", "out"))
+    (out / ".report-files.json").unlink()
+    section = (out / "report.html").read_text().partition('<details id="')[2].partition('"')[0]
+    assert section
+    (mine := out / f"tables/{section}_mine.csv").write_text("mine")
+    (out / "report.html").touch()  # Only files older than the page can pass for the report's.
+    assert call("report", reported / "runs/0", out=out)[0] == 0
+    assert mine.read_text() == "mine"
+
+
 def test_a_users_own_page_is_not_overwritten(reported):
     Path("report.html").write_text("mine")
     assert "report.html" in refusal("report", reported / "runs/0", out=".")
