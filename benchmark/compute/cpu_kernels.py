@@ -15,13 +15,14 @@ from torch.overrides import TorchFunctionMode
 
 
 def available(dtype: torch.dtype) -> bool:
-    """Whether oneDNN has native instructions for this type here."""
+    """Whether oneDNN has instructions for this type that make it the faster library here."""
     cpu = torch.cpu.get_capabilities()
-    if not (torch.backends.mkldnn.is_available() and cpu.get("avx2")):
+    if not torch.backends.mkldnn.is_available():
         return False
     if dtype == torch.bfloat16:
         return bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
-    return dtype == torch.float32
+    # With AVX2 alone, PyTorch's default product is a tenth faster than the packed one.
+    return dtype == torch.float32 and bool(cpu.get("avx512_f"))
 
 
 @cache

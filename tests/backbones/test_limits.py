@@ -230,14 +230,16 @@ def test_what_save_pretrained_writes_gives_the_same_model(small, name):
     assert results_of(saved) == results_of(run(small(name, "zero_shot"), "plain"))
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 def test_without_the_private_operators_the_plain_kernels_serve(small, monkeypatch):
     def dropped(*_):
         raise AttributeError
 
+    monkeypatch.setattr(cpu_kernels, "available", lambda dtype: dtype == torch.float32)
+    monkeypatch.setattr(cpu_kernels, "packing_works", cpu_kernels.packing_works.__wrapped__)
     expected = Results(run(small("siglip", cache="cache"), "packed")).outcome(
         1, "test", "t2i", "score"
     )
     monkeypatch.setattr(cpu_kernels, "_pack", dropped)
-    monkeypatch.setattr(cpu_kernels, "packing_works", cpu_kernels.packing_works.__wrapped__)
     scores = Results(run(small("siglip", cache="other"))).outcome(1, "test", "t2i", "score")
     assert scores == pytest.approx(expected, abs=1e-3)
