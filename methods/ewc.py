@@ -11,10 +11,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
 from benchmark.method import Losses, TaskData, Unprompted
 from benchmark.settings import Weight
 from methods.finetune import Finetune
+
+
+def weighted_square(change: Tensor, importance: Tensor) -> Tensor:
+    """Σ importance · change², with half of the passes over memory that autograd would make."""
+    half_gradient = importance * change.detach()
+    value = half_gradient.flatten() @ change.flatten()
+    return 2 * value - value.detach()  # The same value, with the whole gradient.
 
 
 class Ewc(Finetune):
@@ -38,7 +46,7 @@ class Ewc(Finetune):
         weights = self.weights(task)
         anchor = self.during_task["anchor"]
         penalties = [
-            (fisher * (weights[name] - anchor[name]).square()).sum()
+            weighted_square(weights[name] - anchor[name], fisher)
             for name, fisher in self.memory.items()
         ]
         return {"ewc": self.options.weight / 2 * torch.stack(penalties).sum()}

@@ -102,7 +102,11 @@ def test_ewc_weighs_each_change_by_the_mean_squared_gradient(small):
         for weight in expert.parameters():
             weight += 0.01
     expected = 5000 / 2 * 0.01**2 * sum(values.sum() for values in fisher.values())
-    assert_close(built.method.extra_losses(task, {})["ewc"], expected, rtol=1e-3, atol=0)
+    penalty = built.method.extra_losses(task, {})["ewc"]
+    assert_close(penalty, expected, rtol=1e-3, atol=0)
+    gradients = torch.autograd.grad(penalty, list(expert.parameters()))
+    expected_gradients = [5000 * 0.01 * fisher[name] for name, _ in expert.named_parameters()]
+    assert_close(list(gradients), expected_gradients, rtol=1e-3, atol=1e-6)
 
 
 def embedded(images, texts):
