@@ -14,7 +14,7 @@ from benchmark.engine.model import Boxes, Matches, Model
 from benchmark.engine.stored_run import StoredRun
 from benchmark.errors import BenchmarkError
 from benchmark.runs.results import BOX_COLOURS
-from benchmark.utils.storage import Cache, digest, write_atomically
+from benchmark.utils.storage import Cache, digest, read_text, write_atomically
 
 _TABLES = (".csv", ".tsv", ".jsonl")
 _MOST_QUERY_BYTES = 2**28
@@ -26,6 +26,9 @@ def predict(arguments: Namespace) -> None:
     images, texts = _inputs(arguments)
     run = StoredRun(arguments.run, arguments.flags)
     model = Model(run)
+    is_one_query = not arguments.queries and len(images) == 1 and not images[0].is_dir()
+    if arguments.picture and not (is_one_query and model.track == "grounding"):
+        raise BenchmarkError("--picture draws the boxes of one --text in one --image.")
     answers: list[dict[str, Any]]
     if model.track == "retrieval":
         gallery = model.gallery(list(dict.fromkeys(images)))
@@ -36,8 +39,6 @@ def predict(arguments: Namespace) -> None:
         answers = [_located(boxes, arguments.top) for boxes in found]
         if len(found) == 1 and not arguments.queries:
             answers[0]["picture"] = str(_draw(found[0], arguments.picture, run.cache))
-    if arguments.picture and "picture" not in answers[0]:
-        raise BenchmarkError("--picture draws the boxes of one --text in one --image.")
     is_single = len(answers) == 1 and not arguments.queries
     for answer in answers:
         print(json.dumps(answer, indent=2 if is_single else None))
@@ -55,12 +56,7 @@ def _inputs(arguments: Namespace) -> tuple[list[Path], list[str]]:
 
 
 def _lines(path: Path) -> list[str]:
-    if path.stat().st_size > _MOST_QUERY_BYTES:
-        raise BenchmarkError(f"{path} is over the limit of {_MOST_QUERY_BYTES:,} bytes.")
-    try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
-    except UnicodeDecodeError as error:
-        raise BenchmarkError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    lines = [line.strip() for line in read_text(path, _MOST_QUERY_BYTES).split("\n")]
     if not any(lines):
         raise BenchmarkError(f"{path} holds no query.")
     return [line for line in lines if line]

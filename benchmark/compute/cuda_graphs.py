@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from benchmark.method import Losses
 from benchmark.utils import progress
 
-Losses = dict[str, Tensor]
 Work = Callable[[Any], Losses]  # takes a batch, and leaves new gradients on the parameters
 
 _MOST_GRAPHS = 16

@@ -95,6 +95,7 @@ class _Layers:
         self.base = Layer.read(catalog.find("recipe", _BASE_RECIPE))
         self.recipe = Layer.read(catalog.find("recipe", self.chosen["recipe"]))
         self.suite = suite
+        self.is_built_in_suite = suite_name in catalog.entries("suite")
         backbone = backbone_defaults(self.chosen["backbone"])
         self.backbone = [Layer(content, where, Path()) for content, where in backbone.layers]
         self.backbone_lineage = backbone.lineage
@@ -129,7 +130,7 @@ class _Layers:
                 self._forget_router_options(given)
             self.values |= given
             is_users = any(layer is user_layer for user_layer in users)
-            is_users_suite = layer is suite and suite_name not in catalog.entries("suite")
+            is_users_suite = layer is suite and not self.is_built_in_suite
             if not (is_users or is_users_suite):
                 self.built_in_values |= given
         if self.values["track"] != self.chosen["track"]:
@@ -156,7 +157,7 @@ class _Layers:
         applying |= {("method", name) for name in lineage}
         applying |= {("backbone", name) for name in self.backbone_lineage}
         # Backbones, recipes and built-in suites offer options to whichever method has them.
-        is_our_suite = layer is self.suite and self.chosen["suite"] in catalog.entries("suite")
+        is_our_suite = layer is self.suite and self.is_built_in_suite
         offers_options = self.method is None or is_backbones or layer is self.recipe or is_our_suite
         by_plain_name = {plain_key(name): name for name in self.known}
         given = {}

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from benchmark.errors import BenchmarkError
+from benchmark.utils.storage import read_text
 
 MOST_BYTES = 2**20
 MOST_NESTING = 16
@@ -48,12 +49,7 @@ def parse(text: str, where: str) -> Any:
 
 
 def read(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MOST_BYTES:
-        raise BenchmarkError(f"{path} is over the limit of {MOST_BYTES:,} bytes for settings.")
-    try:
-        content = parse(path.read_text(encoding="utf-8-sig"), str(path))
-    except UnicodeDecodeError as error:
-        raise BenchmarkError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    content = parse(read_text(path, MOST_BYTES), str(path))
     if not isinstance(content or {}, dict):
         raise BenchmarkError(f"{path} must hold lines of the form `name: value`.")
     return content or {}

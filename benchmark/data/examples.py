@@ -59,6 +59,11 @@ def task_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def text_key(words: str) -> str:
+    """What texts share that count as the same answer."""
+    return " ".join(words.casefold().split())
+
+
 def tower_input(example: Example, modality: Modality) -> tuple[str, Any]:
     """A key that equal inputs share, and what one tower sees of the example."""
     if modality == "image":

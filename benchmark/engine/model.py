@@ -17,8 +17,7 @@ from benchmark.engine.stored_run import StoredRun
 from benchmark.errors import BenchmarkError
 from benchmark.routing import NO_TASK
 from benchmark.settings import Modality
-
-_SCORES_AT_ONCE = 2**23
+from benchmark.tracks.ranks import SCORES_AT_ONCE
 
 Tasks = list[str | None]  # each query's route; None for the frozen model, or if nothing is routed
 
@@ -81,12 +80,13 @@ class Model:
         if k < 1:
             raise BenchmarkError(f"A search gives at least one image, not {k}.")
         words = listed_texts(texts)
-        tasks, queries = self._embed("text", self._texts(words))
+        read = self._texts(words)  # Both inputs are checked before either is encoded.
         if not isinstance(gallery, Gallery):
             gallery = self.gallery(gallery)
+        tasks, queries = self._embed("text", read)
         images = torch.from_numpy(gallery.embeddings)
         found = []
-        for part in queries.split(max(1, _SCORES_AT_ONCE // max(1, len(images)))):
+        for part in queries.split(max(1, SCORES_AT_ONCE // max(1, len(images)))):
             scores, rows = (part @ images.T).topk(min(k, len(images)))
             for best in map(zip, rows.tolist(), scores.tolist(), strict=True):
                 found.append([Match(gallery.images[n], gallery.tasks[n], s) for n, s in best])

@@ -250,7 +250,8 @@ class Runner:
         folder = self.folder
         tasks = self.dataset.tasks
         folder.write_tables(self.tables)
-        self.watcher.stage(stage, self.tables.summary())
+        summary = self.tables.summary()
+        self.watcher.stage(stage, summary)
         folder.write_csv("losses.csv", self.losses)
         self.timing.add_the_rest("write", 1)
         timing_rows = [(phase, *spent) for phase, spent in self.timing.phases.items()]
@@ -266,9 +267,7 @@ class Runner:
             drop_tasks_before(folder.path, stage)
         self.resume_state.drop(f"before-{stage}")
         self.resume_state.drop(f"during-{stage}")
-        scores = [
-            f"{r.split} {r.direction} {r.final:.1f}" for r in self.tables.summary() if r.k == 1
-        ]
+        scores = [f"{r.split} {r.direction} {r.final:.1f}" for r in summary if r.k == 1]
         progress.note(
             f"Task {stage + 1}/{len(tasks)}, {tasks[stage]}. R@1 so far: {', '.join(scores) or '-'}"
         )

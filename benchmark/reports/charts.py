@@ -43,7 +43,7 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
 def _over_stages(variants: Sequence[Variant], key: Key) -> Chart:
     """Many methods get a panel for each family, with the frozen model in all of them."""
     groups = {"": list(variants)}
-    if len(variants) > _MOST_LINES:
+    if len(variants) > _MOST_LINES and any(variant.learns for variant in variants):
         frozen = [variant for variant in variants if not variant.learns]
         groups = {}
         for variant in (variant for variant in variants if variant.learns):

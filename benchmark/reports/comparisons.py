@@ -177,9 +177,7 @@ class Comparison:
 
     @property
     def legend(self) -> str:
-        """What the letters after the methods' names mean."""
-        used = {mark for variant in self.variants for mark in variant.runs[0].provenance.marks}
-        return "".join(f" {letter}: {mark}." for mark, letter in MARKS.items() if mark in used)
+        return legend_of(self.variants)
 
     def main_variant(self, method: str) -> Variant | None:
         """The row that stands for a method."""
@@ -300,3 +298,9 @@ def _give_distinct_names(found: Sequence[Comparison]) -> None:
         name = "-".join(words.split())
         taken[name] += 1
         comparison.name = name if taken[name] == 1 else f"{name}-{taken[name]}"
+
+
+def legend_of(variants: Iterable[Variant]) -> str:
+    """What the letters after these methods' names mean."""
+    used = {mark for variant in variants for mark in variant.runs[0].provenance.marks}
+    return "".join(f" {letter}: {mark}." for mark, letter in MARKS.items() if mark in used)

@@ -10,7 +10,7 @@ from benchmark.config.resolve import FIELDS
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError, unknown_name
 from benchmark.reports.columns import COSTS, RUN_COUNT, SCORES, Cost
-from benchmark.reports.comparisons import Comparison, Variant
+from benchmark.reports.comparisons import Comparison, Variant, legend_of
 from benchmark.reports.families import CONTROLS, by_family, family
 from benchmark.reports.formatting import Cell, Mean, Table
 from benchmark.reports.table_file import RowChoice, TableFile
@@ -92,8 +92,8 @@ def main_table(comparisons: Sequence[Comparison], file: TableFile | None = None)
                     cells = [SCORES[own].value(v, key) if v else _NO_VALUE for v in variants]
                     add(chosen[own] or SCORES[own].heading, SCORES[own].best, cells, span)
     table.spans = {name: span for name, span in spans.items() if span}
-    if not file.caption:
-        table.caption += "".join(dict.fromkeys(c.legend for c in comparisons))
+    # Under the user's own caption too, since a mark without its meaning hides an advantage.
+    table.caption += legend_of(variant for row in rows for variant in row.variants if variant)
     return table
 
 

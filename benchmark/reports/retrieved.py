@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageOps
 
+from benchmark.data.examples import text_key
 from benchmark.reports.comparisons import Comparison
 from benchmark.reports.families import by_family
 from benchmark.reports.figures import Chart, short
@@ -77,7 +78,7 @@ def _is_same(run: Scores, caption: Query, query: Query) -> bool:
     """Whether the caption's image is a right answer to the query."""
     if run.identity["eval.match"] == "pair":
         return caption is query
-    return str(caption.text).casefold().split() == str(query.text).casefold().split()
+    return text_key(str(caption.text)) == text_key(str(query.text))
 
 
 def _tile(image: Image.Image, is_right: bool) -> Any:

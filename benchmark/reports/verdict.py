@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from benchmark.reports.columns import score
-from benchmark.reports.comparisons import Comparison, Variant
+from benchmark.reports.comparisons import Comparison, Variant, legend_of
 from benchmark.reports.contrasts import Contrasts
 from benchmark.reports.families import CONTROLS, family
 from benchmark.reports.formatting import Cell, Table
@@ -28,8 +28,7 @@ def leaders(comparison: Comparison, key: Key, baseline: Variant) -> Table | None
     split, direction = key
     caption = f"{split.capitalize()}, {DIRECTIONS.get(direction, direction)}: "
     caption += _sentence(comparison, ranked, contrasts.difference(ranked[0], ranked[1]))
-    if any(variant.runs[0].provenance.marks for variant in ranked[: _LEADERS + 1]):
-        caption += comparison.legend
+    caption += legend_of(ranked[: _LEADERS + 1])
     headings = ["Method", "R@1", "Next best", "Margin over it", f"Margin over {baseline.label}"]
     return Table("leaders", caption, dict.fromkeys(headings), rows)
 
@@ -40,6 +39,6 @@ def _sentence(comparison: Comparison, ranked: Sequence[Variant], margin: Interva
         return "a smoke test, which is too small to rank methods."
     if margin.sign:
         return f"{first} leads {second} by {margin.estimate:.1f} points."
-    if not margin.over_seeds:
+    if not margin.over_seeds and round(margin.estimate, 1):
         return f"{first} is {margin.estimate:.1f} points above {second}, from a single seed."
     return f"{first} and {second} are too close to call."

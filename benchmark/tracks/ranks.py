@@ -14,7 +14,7 @@ from benchmark.compute.boxes import HIT_OVERLAP
 from benchmark.compute.cpu_kernels import product_with
 
 _TIE = 1e-6  # Equal embeddings can get scores that differ by float32 rounding.
-_SCORES_AT_ONCE = 2**23
+SCORES_AT_ONCE = 2**23
 MISS = 2**31 - 1
 
 
@@ -52,7 +52,7 @@ def retrieval_ranks(
     described_by_group = (text_groups.T @ written_for @ image_groups[: len(images)].T).tocsr()
     own_image = gallery.image_of_text[: len(texts)].to(images.device)
     scores_of = product_with(images)
-    chunk_size = max(1, _SCORES_AT_ONCE // len(images))
+    chunk_size = max(1, SCORES_AT_ONCE // len(images))
 
     def describing(rows: Tensor) -> Any:
         """The cells of these texts' scores in which the text describes the image."""
@@ -94,7 +94,7 @@ def retrieval_ranks(
 
 def _paired_scores(texts: Tensor, images: Tensor, image_of_text: Tensor) -> Tensor:
     """Each text's cosine with its own image, without a copy of the image for every text."""
-    chunk_size = max(1, _SCORES_AT_ONCE // texts.shape[1])
+    chunk_size = max(1, SCORES_AT_ONCE // texts.shape[1])
     parts = zip(texts.split(chunk_size), image_of_text.split(chunk_size), strict=True)
     return torch.cat([(part * images[rows]).sum(1) for part, rows in parts])
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from benchmark.backbones.encoding import encode_all, images_per_pass
 from benchmark.backbones.retrieval import RetrievalBackbone
 from benchmark.compute.lanes import map_in_lanes
-from benchmark.data.examples import Example, Text, tower_input
+from benchmark.data.examples import Example, Text, text_key, tower_input
 from benchmark.method import Expert, Outputs, Ranking, Step, Unprompted
 from benchmark.settings import Modality
 from benchmark.tracks.backward import backward_in_lanes, backward_in_turn
@@ -164,7 +164,7 @@ class Retrieval(Track):
         by_content = self.settings.eval.match == "content"
         captions = queries["text"]
         if by_content:
-            text_keys = [" ".join(caption.text.words.casefold().split()) for caption in captions]
+            text_keys = [text_key(caption.text.words) for caption in captions]
             image_keys = [query.picture.digest for query in queries["image"]]
         else:
             text_keys = [caption.text.words for caption in captions]

@@ -48,6 +48,16 @@ def stamp(path: str | Path) -> tuple[int, int]:
     return status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
 
 
+def read_text(path: Path, most_bytes: int) -> str:
+    """A user's text file."""
+    if path.stat().st_size > most_bytes:
+        raise BenchmarkError(f"{path} is over the limit of {most_bytes:,} bytes.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BenchmarkError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
 def write_atomically(path: Path, *parts: bytes | io.BytesIO, durable: bool = True) -> None:
     """Unless `durable`, this does not wait for the disk, and a power cut may damage the file."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -129,6 +129,14 @@ def test_a_file_picks_rows_order_names_variants_and_columns(demo):
     assert r"\caption{50\% of \$x\$}" in table.latex()
 
 
+def test_a_users_caption_still_explains_the_marks_of_its_rows():
+    folders = [BASELINES / "tiny-retrieval" / method for method in ("lora", "finetune", "replay")]
+    (comparison,) = comparisons(find_runs(folders))
+    assert chosen(comparison, "caption: Mine.\nrows: [lora]").caption == "Mine."
+    marked = chosen(comparison, "caption: Mine.\nrows: [lora, finetune]").caption
+    assert marked == "Mine. B: trains the backbone."
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -57,7 +57,7 @@ def test_chunked_ranks_equal_the_definition(captions, seed, at_once):
         image_ranks.append(1 + sum(row[c] >= max(row[o] for o in own) for c in wrong))
     text_ranks = [sum(row[c] >= scores[image_of[c]][c] for row in scores) for c in everything]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("benchmark.tracks.ranks._SCORES_AT_ONCE", at_once)
+        patch.setattr("benchmark.tracks.ranks.SCORES_AT_ONCE", at_once)
         assert ranks(images, texts, image_of, wording) == [image_ranks, text_ranks]
 
 
@@ -81,7 +81,7 @@ def test_ranks_by_content_equal_the_definition(captions, seed, at_once):
 
     expected = [by_definition(images @ texts.T, right), by_definition(texts @ images.T, right.T)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("benchmark.tracks.ranks._SCORES_AT_ONCE", at_once)
+        patch.setattr("benchmark.tracks.ranks.SCORES_AT_ONCE", at_once)
         assert ranks(images, texts, image_of, wording, content, by_content=True) == expected
 
 
