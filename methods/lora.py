@@ -35,6 +35,16 @@ class LowRankUpdates(Expert):
         return F.linear(reduced, self.up[projection])
 
 
+def with_mlps(setup: Setup) -> Setup:
+    """Both matrices of each MLP count as projections too."""
+    sites = setup.find_sites("mlp_in", "mlp_out")
+    widths = {site.name: (site.input_width, site.output_width) for site in sites}
+    layers = {site.name: site.layer for site in sites}
+    return replace(
+        setup, projections={**setup.projections, **widths}, layer_of={**setup.layer_of, **layers}
+    )
+
+
 class Lora(Method):
     label = "LoRA"
     ignores = ("prompts", "dataset.related")
@@ -45,8 +55,5 @@ class Lora(Method):
         mlp: bool = False  # whether both matrices of each MLP are updated too
 
     def new_expert(self) -> Expert:
-        projections = dict(self.setup.projections)
-        if self.options.mlp:
-            for site in self.setup.find_sites("mlp_in", "mlp_out"):
-                projections[site.name] = site.input_width, site.output_width
-        return LowRankUpdates(replace(self.setup, projections=projections), self.options.rank)
+        setup = with_mlps(self.setup) if self.options.mlp else self.setup
+        return LowRankUpdates(setup, self.options.rank)

@@ -14,6 +14,7 @@ from tests.support import parts, seeded
 
 _PHOTOS = 512 if torch.cuda.is_available() else 32
 _NAME = "ViT-B-32-quickgelu"
+_LAST_FOUR_LAYERS = {"options.layers": 4, "options.mlp": False, "options.maps": False}
 
 
 def save_photos(folder, count, tasks=1):
@@ -61,8 +62,8 @@ def test_loading(measure, flags, recipe, workers, epoch):
 @pytest.mark.parametrize("side", ["ours", "peft"])
 @pytest.mark.parametrize(("method", "epochs"), [("lora", 3), ("finetune", 3), ("lpi_plus", 10)])
 def test_a_task(measure, flags, tmp_path, method, epochs, side):
-    """`lpi_plus` trains only the last four layers."""
-    settings = resolve(flags | {"method": method, "epochs": epochs})
+    options = _LAST_FOUR_LAYERS if method == "lpi_plus" else {}
+    settings = resolve(flags | {"method": method, "epochs": epochs} | options)
     if side == "ours":
         runner = Launch(settings).runner
         expert = runner.learner.begin(runner.dataset.tasks[0])

@@ -23,7 +23,10 @@ from tests.support.parts import TRAINED_METHODS
 BASELINES = Path(__file__).parent / "baselines"
 SUITES = ("tiny", "tiny-retrieval")
 # Between them these take every way into a pretrained model but its own weights.
-QUICK = {"tiny": ("lpi_p", "lpi_plus"), "tiny-retrieval": ("lpi_p", "maple", "l2p", "diki")}
+QUICK = {
+    "tiny": ("lpi_p", "lpi_plus"),
+    "tiny-retrieval": ("lpi_p", "maple", "l2p", "diki", "lpi_plus"),
+}
 
 
 def fresh(suite, method, cache, out="run", **more):

@@ -196,7 +196,9 @@ class Backbone(ABC):
             streams, _ = self.run_towers({modality: inputs}, expert, features)
             return self.towers[modality].pool(streams[modality])
 
-        return F.normalize(self.with_weights_of(expert, [modality], pooled).float(), dim=-1)
+        embeddings = F.normalize(self.with_weights_of(expert, [modality], pooled).float(), dim=-1)
+        refined = expert.refine_embeddings(modality, embeddings, features) if expert else embeddings
+        return embeddings if refined is embeddings else F.normalize(refined, dim=-1)
 
     def with_weights_of[Result](
         self, expert: Expert | None, towers: Collection[Modality], work: Callable[[], Result]

@@ -123,8 +123,13 @@ class Model:
     def _embed(self, modality: Modality, items: Sequence[Any]) -> tuple[Tasks, Tensor]:
         self._require("retrieval", "has no embeddings to search. Use `ground`")
         if not items:
-            return [], torch.empty(0, self._run.track.backbone.feature_widths[modality])
+            width = self._run.track.backbone.feature_widths[modality]
+            return [], self._frozen_outputs(modality, torch.empty(0, width))
         return self._answer(modality, {modality: items}, items)
+
+    def _frozen_outputs(self, modality: Modality, features: Tensor) -> Tensor:
+        last_expert = self._run.learner.method.expert(self.tasks[-1])
+        return self._run.track.frozen_outputs(modality, features, last_expert)
 
     def _answer(
         self, modality: Modality, items: Mapping[Modality, Sequence[Any]], inputs: Sequence[Any]
@@ -143,7 +148,7 @@ class Model:
         def outputs_of(route: int, rows: Tensor) -> Tensor:
             expert = None if route == NO_TASK else learner.method.expert(self.tasks[route])
             if expert is None and track.outputs_are_features:
-                return features(modality)[rows]
+                return self._frozen_outputs(modality, features(modality)[rows])
             unprompted = features(modality)[rows] if expert and expert.reads_features else None
             return track.outputs(
                 modality, [inputs[row] for row in rows.tolist()], expert, unprompted

@@ -85,7 +85,8 @@ class QuerySet:
             expert = learned.experts[route]
             chosen = rows.start + among_rows
             if expert is None and self.track.outputs_are_features:
-                return self._unprompted(modality, rows.stop, modality)[chosen]
+                features = self._unprompted(modality, rows.stop, modality)[chosen]
+                return self.track.frozen_outputs(modality, features, learned.experts[learned.stage])
             items = self._first_equal[modality][chosen]
             compute = partial(self.compute, modality, expert)
             group = f"{self.name}/{modality}"

@@ -118,8 +118,7 @@ class Runner:
         task = self.dataset.tasks[stage]
         expert = self.learner.begin(task)
         if expert and self.method.trains:
-            count = sum(p.numel() for p in expert.parameters() if p.requires_grad)
-            provenance.trained_parameters[task] = count
+            provenance.trained_parameters[task] = expert.count_trained()
         return expert
 
     def _end(self, stage: int, expert: Expert | None) -> None:

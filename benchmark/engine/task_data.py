@@ -10,7 +10,9 @@ from benchmark.data.examples import TRAIN, Example, tower_input
 from benchmark.engine.batches import Batches
 from benchmark.engine.features import Features
 from benchmark.engine.gradients import Gradients
-from benchmark.method import Expert, Method, Unprompted
+from benchmark.errors import BenchmarkError
+from benchmark.method import Expert, Method, Pairs, Unprompted
+from benchmark.settings import Modality
 from benchmark.tracks.base import Track
 
 
@@ -43,10 +45,35 @@ class OwnData:
     def features(self) -> Unprompted:
         features = {}
         for modality in self._track.directions:
-            distinct = {tower_input(e, modality)[0]: e for e in self._examples}
-            rows = self._features.for_examples(TRAIN, modality, list(distinct.values()))
+            distinct = list(self._distinct(modality).values())
+            rows = self._features.for_examples(TRAIN, modality, distinct)
             features[modality] = rows.to(self._track.backbone.runtime.device)
         return features
+
+    def pairs(self, expert: Expert) -> Pairs:
+        if self._track.has_boxes:
+            raise BenchmarkError("Grounding has no `pairs`. Check `setup.has_boxes` first.")
+        runtime = self._track.backbone.runtime
+        expert.to(runtime.device)
+        images, image_of_text = self._embed_distinct("image", expert)
+        texts, row_of_text = self._embed_distinct("text", expert)
+        pairs: Pairs = runtime.upload(Pairs(images, texts[row_of_text], image_of_text))
+        return pairs
+
+    def _embed_distinct(self, modality: Modality, expert: Expert) -> tuple[Tensor, Tensor]:
+        """The embeddings of a tower's distinct inputs, and each example's row among them."""
+        distinct = self._distinct(modality)
+        examples = list(distinct.values())
+        features = None
+        if expert.reads_features:
+            features = self._features.for_examples(TRAIN, modality, examples)
+        inputs = [tower_input(example, modality)[1] for example in examples]
+        row_of = {key: row for row, key in enumerate(distinct)}
+        rows = [row_of[tower_input(example, modality)[0]] for example in self._examples]
+        return self._track.outputs(modality, inputs, expert, features), torch.tensor(rows)
+
+    def _distinct(self, modality: Modality) -> dict[str, Example]:
+        return {tower_input(example, modality)[0]: example for example in self._examples}
 
     def gradients(self) -> Iterator[dict[str, Tensor]]:
         expert = self._method.experts[self._task]

@@ -8,7 +8,7 @@ A *route* is the task that the router chose for a query.
 from benchmark.method.base import OVERWRITING, Method
 from benchmark.method.expert import Expert, SiteCall
 from benchmark.method.setup import Role, Setup, Site
-from benchmark.method.training import Losses, Outputs, Ranking, Step, TaskData, Unprompted
+from benchmark.method.training import Losses, Outputs, Pairs, Ranking, Step, TaskData, Unprompted
 
 __all__ = [
     "OVERWRITING",
@@ -16,6 +16,7 @@ __all__ = [
     "Losses",
     "Method",
     "Outputs",
+    "Pairs",
     "Ranking",
     "Role",
     "Setup",

@@ -51,7 +51,7 @@ class Expert(nn.Module):
     """Whether a prompt replaces what its slots hold. Otherwise it is added."""
 
     reads_features: ClassVar[bool] = False
-    """Whether `prompts_for`, `intervene` and `Method.extra_losses` get unprompted features."""
+    """Whether its hooks and `Method.extra_losses` get unprompted features."""
 
     rescores_boxes: ClassVar[bool] = False
     """Whether `rescore` is called, in grounding."""
@@ -112,6 +112,16 @@ class Expert(nn.Module):
         """
         raise NotImplementedError
 
+    def refine_embeddings(
+        self, modality: Modality, embeddings: Tensor, features: Tensor | None
+    ) -> Tensor:
+        """In retrieval, what stands in for a tower's unit-length embeddings (B, E).
+
+        The result is scaled to unit length. It may be wider, if it is so in both modalities; the
+        frozen model's embeddings then get zeros at their end.
+        """
+        return embeddings
+
     def routing_keys(self) -> dict[Modality, Tensor]:
         """A trained key (E,) for each modality that routes, if it has any."""
         return {}
@@ -122,6 +132,10 @@ class Expert(nn.Module):
         `rate_factor` multiplies a group's learning rate. Parameters in no group get the settings.
         """
         return []
+
+    def count_trained(self) -> int:
+        """How many values a task learns, for tables. Add those that the method fits by itself."""
+        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
 
     def frozen_copy(self) -> Self:
         """The expert as it is now, to serve as a teacher or an anchor."""

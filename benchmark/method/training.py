@@ -51,11 +51,22 @@ class Step(NamedTuple):
     """The same batch through another expert, or through the frozen model. No gradient."""
 
 
+class Pairs(NamedTuple):
+    """Unit-length embeddings of a task's distinct images, and of all the texts written for them."""
+
+    images: Tensor
+    texts: Tensor
+    image_of_text: Tensor  # such as [0, 0, 1, 1] for two images with two texts each
+
+
 class TaskData(Protocol):
     """The training data of one task, and of no other."""
 
     def features(self) -> Unprompted:
         """Of its distinct images and texts, on the expert's device."""
+
+    def pairs(self, expert: Expert) -> Pairs:
+        """In retrieval: through this expert and without augmentation, on the expert's device."""
 
     def gradients(self) -> Iterator[dict[str, Tensor]]:
         """For each batch of an epoch, the gradient of the track's loss by parameter name."""

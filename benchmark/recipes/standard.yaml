@@ -3,6 +3,8 @@
 per_track:
   grounding:
     per_method:
-      lpi_plus: {route_by: both}
+      lpi_plus: {router: ridge, route_by: both}
   retrieval:
     eval: {match: content}
+    per_method:
+      lpi_plus: {router: gaussian}

@@ -27,12 +27,17 @@ def fit_gaussian(features: Tensor) -> Tensor:
     return torch.cat([mean[None], whitening]).float()
 
 
+def squared_distance(features: Tensor, gaussian: Tensor) -> Tensor:
+    """(Q,): Mahalanobis's."""
+    mean, whitening = gaussian[0], gaussian[1:]
+    return ((features - mean) @ whitening.T).square().sum(1)
+
+
 def log_density(features: Tensor, gaussian: Tensor) -> Tensor:
     """(Q,), with the normalising constant."""
-    mean, whitening = gaussian[0], gaussian[1:]
-    squared_distance = ((features - mean) @ whitening.T).square().sum(1)
-    log_normaliser = whitening.diagonal().log().sum() - len(mean) * math.log(2 * math.pi) / 2
-    return log_normaliser - squared_distance / 2
+    whitening = gaussian[1:]
+    log_normaliser = whitening.diagonal().log().sum() - len(whitening) * math.log(2 * math.pi) / 2
+    return log_normaliser - squared_distance(features, gaussian) / 2
 
 
 class HighestDensity(Router):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -68,6 +69,16 @@ class Track(ABC):
     def router_input(self, modality: Modality, features: Callable[[Modality], Tensor]) -> Tensor:
         """The features that a router gets. `features` gives those of one tower."""
         return torch.cat([features(tower) for tower in self.routed_by(modality)], dim=1)
+
+    @torch.no_grad()
+    def frozen_outputs(self, modality: Modality, features: Tensor, beside: Expert | None) -> Tensor:
+        """If `outputs_are_features`: these, with zeros up to the width of that expert's outputs."""
+        if beside is None:
+            return features
+        width = features.shape[1]
+        made_up = torch.eye(1, width, device=self.backbone.runtime.device)
+        refined = beside.refine_embeddings(modality, made_up, features_for(beside, made_up))
+        return F.pad(features, (0, refined.shape[1] - width))
 
     @abstractmethod
     def training_batch(

@@ -12,17 +12,19 @@ from benchmark.data.examples import Text
 from benchmark.engine.memo import expert_digest
 from benchmark.method import Setup
 from benchmark.runs.results import Results
-from methods.lpi_plus import PlacedUpdates
+from methods._places import PlacedUpdates
 from tests.engine.test_training import gradient
 from tests.methods.test_baselines import outputs
 from tests.support import parts
 from tests.support.commands import call, run
 from tests.support.parts import BACKBONES, relative_error
 
+UPDATES_ALONE = {"options.maps": False, "options.mlp": False}
+
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_it_starts_at_zero_shot_and_adapts_only_the_last_layers(small, backbone):
-    built = parts.build(small(backbone, "lpi_plus", **{"options.layers": 2}))
+    built = parts.build(small(backbone, "lpi_plus", **{"options.layers": 2} | UPDATES_ALONE))
     expert, examples, layers = built.begin(), built.examples()[:2], built.backbone.layers
     assert_close(outputs(built, expert, examples), outputs(built, None, examples), atol=0, rtol=0)
     assert built.backbone.layer_of.keys() == built.backbone.projections.keys()

@@ -5,7 +5,7 @@ backbone: siglip
 weights: null
 data: null
 recipe: standard
-router: ridge
+router: gaussian
 route_by: image
 seed: 0
 order: null
@@ -58,13 +58,25 @@ train:
   noise: false
   mask_same_image: true
   all_tasks: false
+  replay: null
+  replay_equal: false
+  reference: null
   micro_batch: null
 eval:
   overlap: iou
   match: content
+  transfer: false
+  stale_index: false
+  retention: []
   batch_size: null
 options:
   rank: 4
   layers: 4
-  place_gain: 1.5
+  mlp: false
   inherit: true
+  place_gain: 1.5
+  maps: true
+  updated_weight: 2.0
+  fallback: true
+router_options: {}
+backbone_options: {}
