@@ -116,6 +116,8 @@ class AdaptedLayer(TorchFunctionMode):
         self.roles = {id(weight(name)): role for role, name in layer.weight_names.items()}
         self.mlp_starts_at = "mlp_norm" if "mlp_norm" in layer.weight_names else "mlp_in"
         self.mlp_input = torch.empty(0)
+        self.joint_input: Tensor | None = None
+        self.joint_updates: tuple[Tensor, ...] = ()
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -149,21 +151,30 @@ class AdaptedLayer(TorchFunctionMode):
     def _attention_projection(
         self, role: Any, inputs: Tensor, weight: Tensor, output: Tensor
     ) -> Tensor:
-        # open_clip may pass only the query, key or value rows of one joint matrix.
-        whole = base_parameter(weight)
-        first_row = 0
-        if weight is not whole:
-            first_row = int(weight.storage_offset() - whole.storage_offset()) // whole.shape[1]
+        if role == "qkv":
+            return self._joint_projection(inputs, weight, output)
         if role in self.projections:
-            update = self.expert.adapt(self.projections[role], inputs)
-            output = output + update.narrow(-1, first_row, len(weight)).to(output.dtype)
-        if role != "qkv":
-            return self._intervene(role, (inputs,), output)
+            output = output + self.expert.adapt(self.projections[role], inputs).to(output.dtype)
+        return self._intervene(role, (inputs,), output)
+
+    def _joint_projection(self, inputs: Tensor, weight: Tensor, output: Tensor) -> Tensor:
+        """Of one matrix for queries, keys and values. It comes whole, or a third at a time."""
+        whole = base_parameter(weight)
+        width = len(whole) // 3
+        first = 0
+        if weight is not whole:
+            first = int(weight.storage_offset() - whole.storage_offset()) // whole.shape[1] // width
+        thirds = slice(first, first + len(weight) // width)
+        if "qkv" in self.projections:
+            if inputs is not self.joint_input:  # One update serves all thirds of the same input.
+                self.joint_input = inputs
+                update = self.expert.adapt(self.projections["qkv"], inputs)
+                self.joint_updates = update.to(output.dtype).split(len(weight), dim=-1)
+            output = output + self.joint_updates[first]
         if not self.sites.keys() & _THIRDS:
             return output
-        width = len(whole) // 3
-        thirds = zip(_THIRDS[first_row // width :], output.split(width, dim=-1), strict=False)
-        return torch.cat([self._intervene(r, (inputs,), part) for r, part in thirds], dim=-1)
+        parts = zip(_THIRDS[thirds], output.split(width, dim=-1), strict=True)
+        return torch.cat([self._intervene(role, (inputs,), part) for role, part in parts], dim=-1)
 
     # The next two show the expert the MLP's hidden units at their pretrained scale.
 
