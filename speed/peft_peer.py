@@ -4,7 +4,7 @@ It does what a careful user would: text is padded only to its batch's longest, t
 images ahead, AdamW is fused, and the frozen model's features and each expert's embeddings are
 computed once. A whole run gives the same measures as ours.
 
-    python -m speed.peft_peer METHOD DATA    # a whole default run of `domains`, beside ours
+    python -m speed.peft_peer METHOD DATA [SETTING=VALUE ...]    # a run of `domains`, beside ours
 """
 
 import random
@@ -211,4 +211,6 @@ def whole_runs(flags):
 
 if __name__ == "__main__":
     process.configure()
-    whole_runs({"method": sys.argv[1], "suite": "domains", "data": sys.argv[2]})
+    method, data, *changes = sys.argv[1:]
+    changed = dict(change.split("=") for change in changes)
+    whole_runs({"method": method, "suite": "domains", "data": data} | changed)

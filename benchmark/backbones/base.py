@@ -45,6 +45,12 @@ OTHER: dict[Modality, Modality] = {"image": "text", "text": "image"}
 _TEXT_STEP = 16
 
 
+def _first_layer(inputs: Tensor | Activations | Tokens) -> int:
+    """The first that these inputs have not been through."""
+    kept = inputs.activations if isinstance(inputs, Tokens) else inputs
+    return kept.layer if isinstance(kept, Activations) else 0
+
+
 class Backbone(ABC):
     """A frozen image tower and text tower, with their preprocessing."""
 
@@ -242,7 +248,7 @@ class Backbone(ABC):
         if pairing is not None and features is not None and expert and expert.adapted:
             streams["image"] = streams["image"].select(pairing)
             pairing = None
-        first_layers = {m: x.layer if isinstance(x, Activations) else 0 for m, x in inputs.items()}
+        first_layers = {modality: _first_layer(given) for modality, given in inputs.items()}
         layers = max(self.towers[modality].layers for modality in streams)
         for layer in range(layers):
             layer_prompts = {
@@ -264,19 +270,19 @@ class Backbone(ABC):
                     )
         return streams, pairing
 
-    def frozen_image_layers(self, expert: Expert) -> int:
-        """How many of the image tower's first layers this expert leaves as they are."""
-        if expert.backbone_weights() or "image" in self.prompted_towers(expert):
+    def frozen_layers(self, modality: Modality, expert: Expert) -> int:
+        """How many of a tower's first layers this expert leaves as they are."""
+        if expert.backbone_weights() or modality in self.prompted_towers(expert):
             return 0
-        layers = range(self.image.layers)
-        changed = (n for n in layers if self.layer_maps["image", n].is_changed_by(expert))
+        layers = range(self.towers[modality].layers)
+        changed = (n for n in layers if self.layer_maps[modality, n].is_changed_by(expert))
         return next(changed, len(layers))
 
-    def image_stream(self, pixels: Tensor, layers: int) -> Stream:
-        """After the frozen image tower's first layers."""
-        stream = self.embed("image", pixels, 0)
+    def stream_after(self, modality: Modality, inputs: Tensor | Tokens, layers: int) -> Stream:
+        """After a frozen tower's first layers."""
+        stream = self.embed(modality, inputs, 0)
         for layer in range(layers):
-            stream = self._step("image", stream, layer)
+            stream = self._step(modality, stream, layer)
         return stream
 
     def _prompts(
@@ -296,7 +302,10 @@ class Backbone(ABC):
             return Stream(inputs.hidden, maps=inputs.maps)
         with self.runtime.autocast():
             inputs = self.normalise(inputs) if modality == "image" else inputs
-            return self.towers[modality].embed(inputs, inserted)
+            stream = self.towers[modality].embed(inputs, inserted)
+        if isinstance(inputs, Tokens) and inputs.activations:  # The mask is still the tokens'.
+            return replace(stream, hidden=inputs.activations.hidden)
+        return stream
 
     def _step(
         self, modality: Modality, stream: Stream, layer: int, mode: TorchFunctionMode | None = None

@@ -23,6 +23,10 @@ def images_per_pass(backbone: Backbone) -> int:
     return backbone.settings.eval.batch_size or automatic
 
 
+def items_per_pass(backbone: Backbone, modality: Modality) -> int:
+    return images_per_pass(backbone) * (_TEXTS_PER_IMAGE if modality == "text" else 1)
+
+
 @torch.no_grad()
 def encode_all(
     backbone: Backbone,
@@ -33,10 +37,9 @@ def encode_all(
 ) -> Tensor:
     """A row for each Picture or Text, on the CPU."""
     runtime = backbone.runtime
-    size = images_per_pass(backbone)
+    size = items_per_pass(backbone, modality)
     order = list(range(len(items)))
     if modality == "text":
-        size *= _TEXTS_PER_IMAGE
         order.sort(key=lambda row: len(items[row].words))  # Like lengths need little padding.
 
     def prepare(rows: Sequence[int]) -> Any:

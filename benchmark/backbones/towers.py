@@ -16,18 +16,19 @@ from torch import Tensor
 from benchmark.data.examples import Text
 
 
-class Tokens(NamedTuple):
-    ids: Tensor  # (B, T), padded on the right
-    lengths: Tensor  # (B,), with the start and end tokens
-    positive: Tensor | None = None  # (B, T): the tokens that name the target
-
-
 class Activations(NamedTuple):
-    """Images that have been through their tower's first layers. They can stand in for pixels."""
+    """Images or texts that have been through their tower's first layers."""
 
     layer: int  # the first that is still to run
     hidden: Tensor
     maps: tuple[Tensor, ...]
+
+
+class Tokens(NamedTuple):
+    ids: Tensor  # (B, T), padded on the right
+    lengths: Tensor  # (B,), with the start and end tokens
+    positive: Tensor | None = None  # (B, T): the tokens that name the target
+    activations: Activations | None = None  # if they were kept from an earlier pass
 
 
 @dataclass(frozen=True)

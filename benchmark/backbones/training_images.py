@@ -12,12 +12,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from benchmark.backbones.base import Backbone
-from benchmark.backbones.encoding import images_per_pass
-from benchmark.backbones.towers import Activations, Stream
-from benchmark.compute.lanes import map_in_lanes
 from benchmark.data.examples import Picture
-from benchmark.method import Expert
-from benchmark.utils.prefetch import chunks, prefetched
 
 _CPU_GIGABYTES = 2
 _GPU_GIGABYTES = 8
@@ -34,20 +29,13 @@ class TrainingImages:
         self.least_crop = settings.train.crop if backbone.track == "retrieval" else None
         automatic = _GPU_GIGABYTES if backbone.runtime.on_gpu else _CPU_GIGABYTES
         gigabytes = automatic if settings.keep_gb is None else settings.keep_gb
-        self._room = gigabytes * 1e9 if settings.epochs > 1 else 0
+        self.room = gigabytes * 1e9 if settings.epochs > 1 else 0  # bytes
+        self.are_augmented = bool(self.least_crop or self.train.mirror)
         self._lock = threading.Lock()
         self._images: dict[Hashable, Image.Image] = {}
-        self._activations: dict[str, Activations] = {}  # by the picture's digest
 
-    def load(self, pictures: Sequence[Picture], seed: int) -> tuple[Tensor | Activations, Tensor]:
-        """The image tower's input, and which of the images are mirrored. It runs in a thread."""
-        if self._activations:
-            kept = [self._activations[picture.digest] for picture in pictures]
-            hidden = torch.cat([one.hidden for one in kept])
-            maps = tuple(map(torch.cat, zip(*(one.maps for one in kept), strict=True)))
-            return Activations(kept[0].layer, hidden, maps), torch.zeros(
-                len(kept), dtype=torch.bool
-            )
+    def load(self, pictures: Sequence[Picture], seed: int) -> tuple[Tensor, Tensor]:
+        """The pixels, and which of the images are mirrored. It runs in a thread."""
         rng = random.Random(seed)
         images, mirrored = zip(
             *(self._augmented(picture, rng) for picture in pictures), strict=True
@@ -84,43 +72,10 @@ class TrainingImages:
         image = make()
         size = 4 * image.width * image.height  # Pillow pads a pixel to four bytes.
         with self._lock:
-            if size <= self._room and key not in self._images:
-                self._room -= size
+            if size <= self.room and key not in self._images:
+                self.room -= size
                 self._images[key] = image
         return image
-
-    @torch.no_grad()
-    def keep_activations(self, pictures: Sequence[Picture], expert: Expert) -> None:
-        """Run the layers below the expert's first change once, if nothing varies and all fits.
-
-        This is done ahead and in the data's order, since a value's last bits depend on its batch.
-        """
-        backbone = self.backbone
-        runtime = backbone.runtime
-        layers = backbone.frozen_image_layers(expert)
-        varies = self.least_crop or self.train.mirror or self.train.noise
-        if varies or not layers or not self._room:
-            return
-        distinct = list({picture.digest: picture for picture in pictures}.values())
-
-        def prepare(group: Sequence[Picture]) -> Tensor:
-            opened = (picture.open(backbone.image_size) for picture in group)
-            return runtime.pin(backbone.pixels(opened))
-
-        def run_layers(pixels: Tensor) -> Stream:
-            return backbone.image_stream(runtime.upload(pixels), layers)
-
-        first = run_layers(prepare(distinct[:1]))
-        size = sum(tensor.nbytes for tensor in (first.hidden, *first.maps))
-        if first.mask is not None or size * len(distinct) > self._room:
-            return
-        groups = chunks(distinct, images_per_pass(backbone))
-        map_passes = map_in_lanes if backbone.can_use_lanes(None) else map
-        streams = map_passes(run_layers, prefetched(prepare, groups, runtime.workers))
-        for group, stream in zip(groups, streams, strict=True):
-            by_picture = (tensor.cpu().split(1) for tensor in (stream.hidden, *stream.maps))
-            for picture, hidden, *maps in zip(group, *by_picture, strict=True):
-                self._activations[picture.digest] = Activations(layers, hidden, tuple(maps))
 
 
 def random_crop(

@@ -4,10 +4,13 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
+
+from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.training_images import TrainingImages
-from benchmark.data.examples import Example
+from benchmark.data.examples import Example, tower_input
 from benchmark.method import Expert, Unprompted
-from benchmark.tracks.base import Track
+from benchmark.tracks.base import Images, Track
 from benchmark.utils.prefetch import chunks, prefetched
 from benchmark.utils.storage import derived_seed
 
@@ -30,6 +33,8 @@ class Batches:
         self.settings = track.settings
         self.runtime = track.backbone.runtime
         self.images = TrainingImages(track.backbone)
+        self.kept_images = KeptActivations(track.backbone, "image")
+        self.kept_texts = KeptActivations(track.backbone, "text")
 
         rng = random.Random(derived_seed(self.settings.seed, "texts"))
         groups = epoch_groups(examples, self.settings.train.one_text)
@@ -38,6 +43,19 @@ class Batches:
         if self.settings.train.drop_last and len(groups) >= self.settings.batch_size:
             self.samples_per_epoch -= len(groups) % self.settings.batch_size
         self.steps_per_epoch = len(range(0, self.samples_per_epoch, self.settings.batch_size))
+
+    def keep_activations(self, expert: Expert) -> None:
+        """Run the layers below the expert's first change once, where that saves work and fits."""
+        if self.settings.train.noise or not self.images.room:
+            return
+        towers = [] if self.images.are_augmented else [self.kept_images]
+        if not self.track.has_boxes:  # A detector's texts cost little beside its images.
+            towers.append(self.kept_texts)
+        samples = self.settings.epochs * self.samples_per_epoch
+        for kept in towers:
+            distinct = dict(tower_input(example, kept.modality) for example in self.examples)
+            if len(distinct) < samples:
+                self.images.room -= kept.keep(distinct, expert, self.images.room)
 
     def seed_of(self, epoch: int) -> int:
         return derived_seed(self.settings.seed, self.examples[0].task, epoch)
@@ -68,5 +86,10 @@ class Batches:
     def batch(self, rows: Sequence[int], seed: int, expert: Expert) -> Any:
         examples = [self.examples[row] for row in rows]
         features = {modality: table[list(rows)] for modality, table in self.features.items()}
-        images = self.images.load([example.picture for example in examples], seed)
-        return self.runtime.pin(self.track.training_batch(examples, images, expert, features))
+        images: Images
+        if self.kept_images:
+            images = self.kept_images.of_images(examples), torch.zeros(len(rows), dtype=torch.bool)
+        else:
+            images = self.images.load([example.picture for example in examples], seed)
+        batch = self.track.training_batch(examples, images, self.kept_texts, expert, features)
+        return self.runtime.pin(batch)

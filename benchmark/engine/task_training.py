@@ -48,7 +48,7 @@ class TaskTraining:
             batches = training_batches(self.track, examples, expert, self.features)
         if not pays_for_outputs(method):  # A teacher may differ in any layer.
             with self.timing.measure("train", 0):
-                batches.images.keep_activations([example.picture for example in examples], expert)
+                batches.keep_activations(expert)
         reference = None
         if self.reference:
             examples = self.reference.splits[TRAIN][REFERENCE]

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.towers import Activations
 from benchmark.data.examples import Example
 from benchmark.errors import BenchmarkError
@@ -82,7 +83,12 @@ class Track(ABC):
 
     @abstractmethod
     def training_batch(
-        self, examples: Sequence[Example], images: Images, expert: Expert, features: Unprompted
+        self,
+        examples: Sequence[Example],
+        images: Images,
+        kept_texts: KeptActivations,
+        expert: Expert,
+        features: Unprompted,
     ) -> Any:
         """Nested CPU tensors with a row an example, `features` and `texts`. It runs in a thread."""
 

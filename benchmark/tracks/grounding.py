@@ -9,6 +9,7 @@ from torch import Tensor
 
 from benchmark.backbones.encoding import images_per_pass
 from benchmark.backbones.grounding import GroundingBackbone, Pairs
+from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.towers import Tokens
 from benchmark.compute.boxes import HIT_OVERLAP, overlaps, unit_corners
 from benchmark.compute.runtime import require_finite
@@ -42,7 +43,12 @@ class Grounding(Track):
         return ("image", "text") if seen == "both" else (seen,)
 
     def training_batch(
-        self, examples: Sequence[Example], images: Images, expert: Expert, features: Unprompted
+        self,
+        examples: Sequence[Example],
+        images: Images,
+        kept_texts: KeptActivations,
+        expert: Expert,
+        features: Unprompted,
     ) -> GroundingBatch:
         pixels, mirrored = images
         texts = [example.text for example in examples]

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmark.backbones.encoding import encode_all, images_per_pass
+from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.retrieval import RetrievalBackbone
 from benchmark.compute.lanes import map_in_lanes
 from benchmark.data.examples import Example, Text, text_key, tower_input
@@ -52,11 +53,19 @@ class Retrieval(Track):
     backbone: RetrievalBackbone
 
     def training_batch(
-        self, examples: Sequence[Example], images: Images, expert: Expert, features: Unprompted
+        self,
+        examples: Sequence[Example],
+        images: Images,
+        kept_texts: KeptActivations,
+        expert: Expert,
+        features: Unprompted,
     ) -> RetrievalBatch:
         pixels, _ = images
         texts = [example.text for example in examples]
-        inputs: dict[Modality, Any] = {"image": pixels, "text": self.backbone.tokens(texts, expert)}
+        tokens = self.backbone.tokens(texts, expert)
+        if kept_texts:
+            tokens = kept_texts.added_to(tokens, examples)
+        inputs: dict[Modality, Any] = {"image": pixels, "text": tokens}
         image_ids = _numbers(example.picture.digest for example in examples)
         same_image = image_ids[:, None] == image_ids
         ignored = same_image & self.settings.train.mask_same_image

@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmark.backbones.towers import Activations
 from benchmark.backbones.training_images import TrainingImages
 from benchmark.data import decoding
+from benchmark.data.examples import Text
+from benchmark.engine.batches import Batches
 from tests.engine.test_method_state import stop_before_epoch
 from tests.support import formats, parts
 from tests.support.commands import results_of, run
@@ -37,29 +38,52 @@ def test_kept_photos_have_the_same_bits_within_any_budget(small, recipe, monkeyp
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_kept_activations_give_the_pixels_gradient(small, backbone):
-    flags = {"epochs": 2, "options.layers": 2, "dataset.train_cap": 2}
+def test_kept_activations_give_the_inputs_gradient(small, backbone):
+    flags = {"epochs": 2, "options.layers": 2, "dataset.train_cap": 3, "eval.batch_size": 1}
     built = parts.build(small(backbone, "lpi_plus", **flags))
+    if (
+        not built.track.has_boxes
+    ):  # A batch's texts are then both longer and shorter than kept ones.
+        examples = built.examples()
+        examples[:2] = [
+            examples[n]._replace(text=Text(words)) for n, words in enumerate(["a", "a c"])
+        ]
+        examples += [examples[2]._replace(text=Text(n * "b ")) for n in (9, 10)]
     expert = built.begin()
     trainer = built.trainer(expert)
-    pictures = [example.picture for example in built.examples()]
-    gradients = []
-    for _ in range(2):
-        trainer.gradients.compute(trainer.batches.batch([1, 0], 0, expert))
-        gradients.append(torch.cat([p.grad.flatten() for p in expert.parameters()]))
-        trainer.batches.images.keep_activations(pictures, expert)
-    assert trainer.batches.images.load(pictures, 0)[0].layer == built.backbone.layers - 2
-    assert relative_error(*gradients) < 1e-3
+    batches = trainer.batches
+
+    def gradient():
+        gradients = []
+        for rows in ([1, 0], [0, -1]):
+            trainer.gradients.compute(batches.batch(rows, 0, expert))
+            gradients += [parameter.grad.flatten() for parameter in expert.parameters()]
+        return torch.cat(gradients)
+
+    expected = gradient()
+    batches.keep_activations(expert)
+    assert batches.kept_images.of_images(built.examples()).layer == built.backbone.layers - 2
+    assert bool(batches.kept_texts) != built.track.has_boxes
+    assert relative_error(gradient(), expected) < 1e-3
 
 
 @pytest.mark.parametrize(
-    "other", [{"train.mirror": True}, {"keep_gb": 1e-5}, {"epochs": 1}, {"options.layers": 3}]
+    ("other", "keeps_texts"),
+    [
+        ({"train.mirror": True}, True),
+        ({"keep_gb": 1e-6}, False),
+        ({"epochs": 1}, False),
+        ({"options.layers": 3}, False),
+    ],
 )
-def test_activations_are_not_kept_where_they_vary_do_not_fit_or_do_not_pay(small, other):
+def test_activations_are_not_kept_where_they_vary_do_not_fit_or_do_not_pay(
+    small, other, keeps_texts
+):
     built = parts.build(small("siglip", "lpi_plus", **{"epochs": 2, "options.layers": 1} | other))
-    images, pictures = TrainingImages(built.backbone), [e.picture for e in built.examples()]
-    images.keep_activations(pictures, built.begin())
-    assert not isinstance(images.load(pictures, 0)[0], Activations)
+    batches = Batches(built.track, built.examples(), {})
+    batches.keep_activations(built.begin())
+    assert not batches.kept_images
+    assert bool(batches.kept_texts) == keeps_texts
 
 
 def test_a_run_on_kept_activations_resumes_to_the_same_bits(small, monkeypatch):
