@@ -8,13 +8,13 @@ et al. (2017), in the form for image-text pairs of Zhu et al., "CTP" (2023).
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from benchmark.method import Losses, TaskData, Unprompted
-from benchmark.settings import Weight
 from methods.finetune import Finetune
 
 
@@ -30,11 +30,12 @@ class Ewc(Finetune):
 
     label = "EWC"
     ignores = Finetune.ignores  # A subclass does not inherit these.
-    search: ClassVar[Mapping[str, Sequence[Any]]] = {"options.weight": [5e2, 5e3, 5e4]}
+    search: ClassVar[Mapping[str, Sequence[Any]]] = {"options.weight": [1e5, 1e6, 1e7]}
 
     @dataclass(frozen=True)
     class Options(Finetune.Options):
-        weight: Weight = 5000  # λ. It depends on the batch size, as F does.
+        # λ. It depends on the rate, and on the batch size as F does.
+        weight: Annotated[float, Meta(ge=0, le=1e12)] = 1e6
 
     def before_training(self, task: str, data: TaskData) -> None:
         weights = self.weights(task)

@@ -101,11 +101,11 @@ def test_ewc_weighs_each_change_by_the_mean_squared_gradient(small):
     with torch.no_grad():
         for weight in expert.parameters():
             weight += 0.01
-    expected = 5000 / 2 * 0.01**2 * sum(values.sum() for values in fisher.values())
+    expected = 1e6 / 2 * 0.01**2 * sum(values.sum() for values in fisher.values())
     penalty = built.method.extra_losses(task, {})["ewc"]
     assert_close(penalty, expected, rtol=1e-3, atol=0)
     gradients = torch.autograd.grad(penalty, list(expert.parameters()))
-    expected_gradients = [5000 * 0.01 * fisher[name] for name, _ in expert.named_parameters()]
+    expected_gradients = [1e6 * 0.01 * fisher[name] for name, _ in expert.named_parameters()]
     assert_close(list(gradients), expected_gradients, rtol=1e-3, atol=1e-6)
 
 

@@ -71,6 +71,6 @@ eval:
   batch_size: null
 options:
   lora_rank: 0
-  weight: 5000
+  weight: 1000000.0
 router_options: {}
 backbone_options: {}
