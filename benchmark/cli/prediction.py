@@ -26,9 +26,10 @@ def predict(arguments: Namespace) -> None:
     images, texts = _inputs(arguments)
     run = StoredRun(arguments.run, arguments.flags)
     model = Model(run)
-    is_one_query = not arguments.queries and len(images) == 1 and not images[0].is_dir()
-    if arguments.picture and not (is_one_query and model.track == "grounding"):
-        raise BenchmarkError("--picture draws the boxes of one --text in one --image.")
+    if arguments.picture:
+        is_one_query = not arguments.queries and len(read_images(images, run.cache)) == 1
+        if not (is_one_query and model.track == "grounding"):
+            raise BenchmarkError("--picture draws the boxes of one --text in one --image.")
     answers: list[dict[str, Any]]
     if model.track == "retrieval":
         gallery = model.gallery(list(dict.fromkeys(images)))
