@@ -4,8 +4,6 @@
 
 A batch shows an image a few wrong texts, and a search shows it thousands. Embeddings are cheap
 once they are computed, so these maps can be fitted against all of them.
-
-Shapes: B batch, E feature width.
 """
 
 import math
@@ -14,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmark.method import Pairs
+from benchmark.method import EmbeddedPairs
 
 _LOGIT_SCALE = 15  # Centred embeddings differ far more than raw ones, so it is below a backbone's.
 _PENALTY = 30  # on the squares of M, against the sum of the loss over the task's images
@@ -36,7 +34,7 @@ class CentredMap(nn.Module):
         return F.normalize(centred + centred @ self.change)
 
 
-def fit_maps(image_map: CentredMap, text_map: CentredMap, pairs: Pairs) -> None:
+def fit_maps(image_map: CentredMap, text_map: CentredMap, pairs: EmbeddedPairs) -> None:
     """Minimise the contrastive loss of all pairs, from M = 0."""
     image_map.mean.copy_(pairs.images.mean(0))
     text_map.mean.copy_(pairs.texts.mean(0))
@@ -66,12 +64,12 @@ def _backward(loss: Tensor) -> float:
     return loss.item()
 
 
-def _groups(pairs: Pairs) -> list[Pairs]:
+def _groups(pairs: EmbeddedPairs) -> list[EmbeddedPairs]:
     """The images are dealt out in turn, each with its texts."""
     count = math.ceil(len(pairs.images) / _IMAGES_AT_ONCE)
     groups = []
     for group in range(count):
         is_own = pairs.image_of_text % count == group
         image_of_text = pairs.image_of_text[is_own] // count
-        groups.append(Pairs(pairs.images[group::count], pairs.texts[is_own], image_of_text))
+        groups.append(EmbeddedPairs(pairs.images[group::count], pairs.texts[is_own], image_of_text))
     return groups

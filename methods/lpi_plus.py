@@ -58,7 +58,8 @@ class MappedUpdates(LowRankUpdates):
         return torch.cat([_FROZEN_WEIGHT * features, learned], dim=1)
 
     def fit(self, data: TaskData) -> None:
-        pairs = data.pairs(self.train())
+        self.train()  # The maps are fitted to the embeddings that the training loss saw.
+        pairs = data.pairs(self)
         self.eval()
         fit_maps(self.image_map, self.text_map, pairs)
         self.is_familiar.fit(data.features()["image"])

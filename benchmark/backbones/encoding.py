@@ -1,6 +1,6 @@
 """Embeddings of many images or texts, in batches that depend on the items alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +27,21 @@ def items_per_pass(backbone: Backbone, modality: Modality) -> int:
     return images_per_pass(backbone) * (_TEXTS_PER_IMAGE if modality == "text" else 1)
 
 
+def run_passes[Group, Result](
+    backbone: Backbone,
+    expert: Expert | None,
+    groups: Sequence[Group],
+    prepare: Callable[[Group], Any],
+    run: Callable[[Any], Result],
+) -> Iterator[Result]:
+    """`run(prepare(group))` for each group in order. Threads prepare ahead, on the CPU."""
+    runtime = backbone.runtime
+    backbone.prompted_towers(expert)  # Found out here, before several threads ask.
+    batches = prefetched(lambda group: runtime.pin(prepare(group)), groups, runtime.workers)
+    map_passes = map_in_lanes if backbone.can_use_lanes(expert) else map
+    return map_passes(lambda batch: run(runtime.upload(batch)), batches)
+
+
 @torch.no_grad()
 def encode_all(
     backbone: Backbone,
@@ -36,7 +51,6 @@ def encode_all(
     features: Tensor | None = None,
 ) -> Tensor:
     """A row for each Picture or Text, on the CPU."""
-    runtime = backbone.runtime
     size = items_per_pass(backbone, modality)
     order = list(range(len(items)))
     if modality == "text":
@@ -45,21 +59,16 @@ def encode_all(
     def prepare(rows: Sequence[int]) -> Any:
         batch_features = None if features is None else features[list(rows)]
         if modality == "text":
-            tokens = backbone.tokens([items[row] for row in rows], expert)
-            return runtime.pin((tokens, batch_features))
-        pixels = backbone.pixels(items[row].open() for row in rows)
-        return runtime.pin((pixels, batch_features))
+            return backbone.tokens([items[row] for row in rows], expert), batch_features
+        return backbone.pixels(items[row].open() for row in rows), batch_features
 
     def encode(batch: Any) -> Tensor:
-        inputs, batch_features = runtime.upload(batch)
+        inputs, batch_features = batch
         return backbone.encode(modality, inputs, expert, batch_features)
 
-    backbone.prompted_towers(expert)  # Found out here, before several threads ask.
-    map_passes = map_in_lanes if backbone.can_use_lanes(expert) else map
-    batches = prefetched(prepare, chunks(order, size), runtime.workers)
     parts = []
     with progress.bar(f"Encoding {modality}s", len(items)) as advance:
-        for part in map_passes(encode, batches):
+        for part in run_passes(backbone, expert, chunks(order, size), prepare, encode):
             parts.append(part)
             advance(len(part))
     original_order = torch.tensor(order).argsort()

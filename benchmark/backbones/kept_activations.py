@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmark.backbones.base import Backbone
-from benchmark.backbones.encoding import items_per_pass
+from benchmark.backbones.encoding import items_per_pass, run_passes
+from benchmark.backbones.keep_budget import KeepBudget
 from benchmark.backbones.towers import Activations, Stream, Tokens
-from benchmark.compute.lanes import map_in_lanes
 from benchmark.data.examples import Example, tower_input
 from benchmark.method import Expert
 from benchmark.settings import Modality
-from benchmark.utils.prefetch import chunks, prefetched
+from benchmark.utils.prefetch import chunks
 
 
 class KeptActivations:
@@ -29,42 +29,38 @@ class KeptActivations:
         return len(self._by_input)
 
     @torch.no_grad()
-    def keep(self, inputs: Mapping[str, Any], expert: Expert, room: float) -> int:
-        """`inputs` are distinct pictures or texts, by their keys. Returns the bytes it took.
+    def keep(self, inputs: Mapping[str, Any], expert: Expert, budget: KeepBudget) -> None:
+        """`inputs` are distinct pictures or texts, by their keys.
 
         This is done ahead and in a fixed order, since a value's last bits depend on its batch.
         """
         backbone = self.backbone
-        runtime = backbone.runtime
         layers = backbone.frozen_layers(self.modality, expert)
         if not layers:
-            return 0
+            return
         keys = list(inputs)
         if self.modality == "text":  # The longest comes first, so no other takes more room.
             keys.sort(key=lambda key: -len(backbone.text.token_ids(inputs[key].words)))
 
         def prepare(group: Sequence[str]) -> Any:
             if self.modality == "text":
-                return runtime.pin(backbone.tokens([inputs[key] for key in group], expert))
-            opened = (inputs[key].open(backbone.image_size) for key in group)
-            return runtime.pin(backbone.pixels(opened))
+                return backbone.tokens([inputs[key] for key in group], expert)
+            return backbone.pixels(inputs[key].open(backbone.image_size) for key in group)
 
         def run_layers(prepared: Any) -> Stream:
-            return backbone.stream_after(self.modality, runtime.upload(prepared), layers)
+            return backbone.stream_after(self.modality, prepared, layers)
 
         first_input = prepare(keys[:1])
-        first = run_layers(first_input)
+        first = run_layers(backbone.runtime.upload(first_input))
         size = len(keys) * sum(tensor.nbytes for tensor in (first.hidden, *first.maps))
-        if size > room or not _can_be_rebuilt(first, first_input):
-            return 0
+        if not (_can_be_rebuilt(first, first_input) and budget.take(size)):
+            return
         groups = chunks(keys, items_per_pass(backbone, self.modality))
-        map_passes = map_in_lanes if backbone.can_use_lanes(None) else map
-        streams = map_passes(run_layers, prefetched(prepare, groups, runtime.workers))
+        streams = run_passes(backbone, None, groups, prepare, run_layers)
         for group, stream in zip(groups, streams, strict=True):
             by_input = (tensor.cpu().split(1) for tensor in (stream.hidden, *stream.maps))
             for key, hidden, *maps in zip(group, *by_input, strict=True):
                 self._by_input[key] = Activations(layers, hidden, tuple(maps))
-        return size
 
     def of_images(self, examples: Sequence[Example]) -> Activations:
         kept = self._of(examples)

@@ -2,7 +2,6 @@
 
 import math
 import random
-import threading
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -12,26 +11,22 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from benchmark.backbones.base import Backbone
+from benchmark.backbones.keep_budget import KeepBudget
 from benchmark.data.examples import Picture
 
-_CPU_GIGABYTES = 2
-_GPU_GIGABYTES = 8
 _JPEG_REDUCTIONS = (8, 4, 2)
 
 
 class TrainingImages:
     """Images are kept until `keep_gb` is full. A kept one has the same bits as a fresh one."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, budget: KeepBudget) -> None:
         self.backbone = backbone
+        self.budget = budget
         settings = backbone.settings
         self.train = settings.train
         self.least_crop = settings.train.crop if backbone.track == "retrieval" else None
-        automatic = _GPU_GIGABYTES if backbone.runtime.on_gpu else _CPU_GIGABYTES
-        gigabytes = automatic if settings.keep_gb is None else settings.keep_gb
-        self.room = gigabytes * 1e9 if settings.epochs > 1 else 0  # bytes
         self.are_augmented = bool(self.least_crop or self.train.mirror)
-        self._lock = threading.Lock()
         self._images: dict[Hashable, Image.Image] = {}
 
     def load(self, pictures: Sequence[Picture], seed: int) -> tuple[Tensor, Tensor]:
@@ -71,10 +66,8 @@ class TrainingImages:
             return self._images[key]
         image = make()
         size = 4 * image.width * image.height  # Pillow pads a pixel to four bytes.
-        with self._lock:
-            if size <= self.room and key not in self._images:
-                self.room -= size
-                self._images[key] = image
+        if key not in self._images and self.budget.take(size):  # Another thread may have made it.
+            self._images[key] = image
         return image
 
 

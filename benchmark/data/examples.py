@@ -1,6 +1,7 @@
 """The form that every source of data is read into."""
 
 import unicodedata
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 from PIL import Image
@@ -69,3 +70,8 @@ def tower_input(example: Example, modality: Modality) -> tuple[str, Any]:
     if modality == "image":
         return example.picture.digest, example.picture
     return example.text.words, Text(example.text.words)
+
+
+def distinct_inputs(examples: Iterable[Example], modality: Modality) -> dict[str, Any]:
+    """What one tower sees of these examples, by key and in order of first appearance."""
+    return dict(tower_input(example, modality) for example in examples)

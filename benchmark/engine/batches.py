@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from benchmark.backbones.keep_budget import KeepBudget
 from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.training_images import TrainingImages
-from benchmark.data.examples import Example, tower_input
+from benchmark.data.examples import Example, distinct_inputs
 from benchmark.method import Expert, Unprompted
 from benchmark.tracks.base import Images, Track
 from benchmark.utils.prefetch import chunks, prefetched
@@ -32,7 +33,8 @@ class Batches:
         self.features = features
         self.settings = track.settings
         self.runtime = track.backbone.runtime
-        self.images = TrainingImages(track.backbone)
+        self.budget = KeepBudget(track.backbone)
+        self.images = TrainingImages(track.backbone, self.budget)
         self.kept_images = KeptActivations(track.backbone, "image")
         self.kept_texts = KeptActivations(track.backbone, "text")
 
@@ -46,16 +48,16 @@ class Batches:
 
     def keep_activations(self, expert: Expert) -> None:
         """Run the layers below the expert's first change once, where that saves work and fits."""
-        if self.settings.train.noise or not self.images.room:
+        if self.settings.train.noise or not self.budget.bytes_left:
             return
         towers = [] if self.images.are_augmented else [self.kept_images]
         if not self.track.has_boxes:  # A detector's texts cost little beside its images.
             towers.append(self.kept_texts)
         samples = self.settings.epochs * self.samples_per_epoch
         for kept in towers:
-            distinct = dict(tower_input(example, kept.modality) for example in self.examples)
+            distinct = distinct_inputs(self.examples, kept.modality)
             if len(distinct) < samples:
-                self.images.room -= kept.keep(distinct, expert, self.images.room)
+                kept.keep(distinct, expert, self.budget)
 
     def seed_of(self, epoch: int) -> int:
         return derived_seed(self.settings.seed, self.examples[0].task, epoch)
@@ -91,5 +93,8 @@ class Batches:
             images = self.kept_images.of_images(examples), torch.zeros(len(rows), dtype=torch.bool)
         else:
             images = self.images.load([example.picture for example in examples], seed)
-        batch = self.track.training_batch(examples, images, self.kept_texts, expert, features)
+        tokens = self.track.backbone.tokens([example.text for example in examples], expert)
+        if self.kept_texts:
+            tokens = self.kept_texts.added_to(tokens, examples)
+        batch = self.track.training_batch(examples, images, tokens, features)
         return self.runtime.pin(batch)

@@ -17,7 +17,7 @@ from benchmark.config.classes import is_built_in
 from benchmark.config.source_files import source_files
 from benchmark.config.user_code import class_digest
 from benchmark.data import loading
-from benchmark.data.examples import Example, Splits, tower_input
+from benchmark.data.examples import Example, Splits, distinct_inputs, tower_input
 from benchmark.settings import Modality
 from benchmark.utils.prefetch import chunks
 from benchmark.utils.storage import Cache, digest, source_digest
@@ -69,10 +69,14 @@ class Features:
 
     def for_examples(self, split: str, modality: Modality, examples: Sequence[Example]) -> Tensor:
         """A row for each of these examples of the split."""
+        keys = [tower_input(example, modality)[0] for example in examples]
+        return self.for_inputs(split, modality, keys)
+
+    def for_inputs(self, split: str, modality: Modality, keys: Sequence[str]) -> Tensor:
+        """A row for each of these keys of the tower's inputs."""
         if (split, modality) not in self._places:
             self._places[split, modality] = self._divide(split, modality)
         places = self._places[split, modality]
-        keys = [tower_input(example, modality)[0] for example in examples]
         shards, rows = torch.tensor([places[key] for key in keys]).T
         parts = [self._shard(modality, n)[rows[shards == n]] for n in shards.unique().tolist()]
         # The parts are grouped by shard, so put their rows back into the examples' order.
@@ -83,7 +87,7 @@ class Features:
         """Each item's shard and row. An item of several tasks goes with the first by name."""
         places: dict[str, Place] = {}
         for _, examples in sorted(self.splits[split].items()):
-            items = dict(tower_input(example, modality) for example in examples)
+            items = distinct_inputs(examples, modality)
             for keys in chunks([key for key in items if key not in places], _SHARD_SIZE):
                 places |= {key: (len(self._shards), row) for row, key in enumerate(keys)}
                 self._shards.append({key: items[key] for key in keys})

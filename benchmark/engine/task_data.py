@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmark.data.examples import TRAIN, Example, tower_input
+from benchmark.data.examples import TRAIN, Example, distinct_inputs, tower_input
 from benchmark.engine.batches import Batches
 from benchmark.engine.features import Features
 from benchmark.engine.gradients import Gradients
 from benchmark.errors import BenchmarkError
-from benchmark.method import Expert, Method, Pairs, Unprompted
+from benchmark.method import EmbeddedPairs, Expert, Method, Unprompted
 from benchmark.settings import Modality
 from benchmark.tracks.base import Track
+from benchmark.tracks.retrieval import number_distinct
 
 
 def training_batches(
@@ -43,37 +44,32 @@ class OwnData:
         self._features = features
 
     def features(self) -> Unprompted:
-        features = {}
-        for modality in self._track.directions:
-            distinct = list(self._distinct(modality).values())
-            rows = self._features.for_examples(TRAIN, modality, distinct)
-            features[modality] = rows.to(self._track.backbone.runtime.device)
-        return features
+        device = self._track.backbone.runtime.device
+        modalities = self._track.directions
+        return {modality: self._distinct_features(modality).to(device) for modality in modalities}
 
-    def pairs(self, expert: Expert) -> Pairs:
+    def pairs(self, expert: Expert) -> EmbeddedPairs:
         if self._track.has_boxes:
             raise BenchmarkError("Grounding has no `pairs`. Check `setup.has_boxes` first.")
         runtime = self._track.backbone.runtime
         expert.to(runtime.device)
         images, image_of_text = self._embed_distinct("image", expert)
         texts, row_of_text = self._embed_distinct("text", expert)
-        pairs: Pairs = runtime.upload(Pairs(images, texts[row_of_text], image_of_text))
+        pairs: EmbeddedPairs = runtime.upload(
+            EmbeddedPairs(images, texts[row_of_text], image_of_text)
+        )
         return pairs
 
     def _embed_distinct(self, modality: Modality, expert: Expert) -> tuple[Tensor, Tensor]:
         """The embeddings of a tower's distinct inputs, and each example's row among them."""
-        distinct = self._distinct(modality)
-        examples = list(distinct.values())
-        features = None
-        if expert.reads_features:
-            features = self._features.for_examples(TRAIN, modality, examples)
-        inputs = [tower_input(example, modality)[1] for example in examples]
-        row_of = {key: row for row, key in enumerate(distinct)}
-        rows = [row_of[tower_input(example, modality)[0]] for example in self._examples]
-        return self._track.outputs(modality, inputs, expert, features), torch.tensor(rows)
+        inputs = list(distinct_inputs(self._examples, modality).values())
+        features = self._distinct_features(modality) if expert.reads_features else None
+        rows = number_distinct(tower_input(example, modality)[0] for example in self._examples)
+        return self._track.outputs(modality, inputs, expert, features), rows
 
-    def _distinct(self, modality: Modality) -> dict[str, Example]:
-        return {tower_input(example, modality)[0]: example for example in self._examples}
+    def _distinct_features(self, modality: Modality) -> Tensor:
+        keys = list(distinct_inputs(self._examples, modality))
+        return self._features.for_inputs(TRAIN, modality, keys)
 
     def gradients(self) -> Iterator[dict[str, Tensor]]:
         expert = self._method.experts[self._task]

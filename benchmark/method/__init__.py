@@ -8,15 +8,23 @@ A *route* is the task that the router chose for a query.
 from benchmark.method.base import OVERWRITING, Method
 from benchmark.method.expert import Expert, SiteCall
 from benchmark.method.setup import Role, Setup, Site
-from benchmark.method.training import Losses, Outputs, Pairs, Ranking, Step, TaskData, Unprompted
+from benchmark.method.training import (
+    EmbeddedPairs,
+    Losses,
+    Outputs,
+    Ranking,
+    Step,
+    TaskData,
+    Unprompted,
+)
 
 __all__ = [
     "OVERWRITING",
+    "EmbeddedPairs",
     "Expert",
     "Losses",
     "Method",
     "Outputs",
-    "Pairs",
     "Ranking",
     "Role",
     "Setup",

@@ -51,7 +51,7 @@ class Step(NamedTuple):
     """The same batch through another expert, or through the frozen model. No gradient."""
 
 
-class Pairs(NamedTuple):
+class EmbeddedPairs(NamedTuple):
     """Unit-length embeddings of a task's distinct images, and of all the texts written for them."""
 
     images: Tensor
@@ -65,7 +65,7 @@ class TaskData(Protocol):
     def features(self) -> Unprompted:
         """Of its distinct images and texts, on the expert's device."""
 
-    def pairs(self, expert: Expert) -> Pairs:
+    def pairs(self, expert: Expert) -> EmbeddedPairs:
         """In retrieval: through this expert and without augmentation, on the expert's device."""
 
     def gradients(self) -> Iterator[dict[str, Tensor]]:

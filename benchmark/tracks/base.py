@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from benchmark.backbones.kept_activations import KeptActivations
-from benchmark.backbones.towers import Activations
+from benchmark.backbones.towers import Activations, Tokens
 from benchmark.data.examples import Example
 from benchmark.errors import BenchmarkError
 from benchmark.method import Expert, Losses, Step, Unprompted
@@ -83,12 +82,7 @@ class Track(ABC):
 
     @abstractmethod
     def training_batch(
-        self,
-        examples: Sequence[Example],
-        images: Images,
-        kept_texts: KeptActivations,
-        expert: Expert,
-        features: Unprompted,
+        self, examples: Sequence[Example], images: Images, tokens: Tokens, features: Unprompted
     ) -> Any:
         """Nested CPU tensors with a row an example, `features` and `texts`. It runs in a thread."""
 

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from benchmark.backbones.encoding import images_per_pass
 from benchmark.backbones.grounding import GroundingBackbone, Pairs
-from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.towers import Tokens
 from benchmark.compute.boxes import HIT_OVERLAP, overlaps, unit_corners
 from benchmark.compute.runtime import require_finite
@@ -43,16 +42,10 @@ class Grounding(Track):
         return ("image", "text") if seen == "both" else (seen,)
 
     def training_batch(
-        self,
-        examples: Sequence[Example],
-        images: Images,
-        kept_texts: KeptActivations,
-        expert: Expert,
-        features: Unprompted,
+        self, examples: Sequence[Example], images: Images, tokens: Tokens, features: Unprompted
     ) -> GroundingBatch:
         pixels, mirrored = images
         texts = [example.text for example in examples]
-        tokens = self.backbone.tokens(texts, expert)
         pairs = Pairs(pixels, tokens, None, features.get("image"))
         annotated = *_boxes_and_sizes(examples), mirrored
         return GroundingBatch(

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmark.backbones.encoding import encode_all, images_per_pass
-from benchmark.backbones.kept_activations import KeptActivations
 from benchmark.backbones.retrieval import RetrievalBackbone
+from benchmark.backbones.towers import Tokens
 from benchmark.compute.lanes import map_in_lanes
 from benchmark.data.examples import Example, Text, text_key, tower_input
 from benchmark.method import Expert, Outputs, Ranking, Step, Unprompted
@@ -53,20 +53,12 @@ class Retrieval(Track):
     backbone: RetrievalBackbone
 
     def training_batch(
-        self,
-        examples: Sequence[Example],
-        images: Images,
-        kept_texts: KeptActivations,
-        expert: Expert,
-        features: Unprompted,
+        self, examples: Sequence[Example], images: Images, tokens: Tokens, features: Unprompted
     ) -> RetrievalBatch:
         pixels, _ = images
         texts = [example.text for example in examples]
-        tokens = self.backbone.tokens(texts, expert)
-        if kept_texts:
-            tokens = kept_texts.added_to(tokens, examples)
         inputs: dict[Modality, Any] = {"image": pixels, "text": tokens}
-        image_ids = _numbers(example.picture.digest for example in examples)
+        image_ids = number_distinct(example.picture.digest for example in examples)
         same_image = image_ids[:, None] == image_ids
         ignored = same_image & self.settings.train.mask_same_image
         ignored.fill_diagonal_(False)
@@ -179,9 +171,9 @@ class Retrieval(Track):
             text_keys = [caption.text.words for caption in captions]
             image_keys = [query.picture.id for query in queries["image"]]
         gallery = Gallery(
-            image_of_text=_numbers(caption.picture.id for caption in captions),
-            text_group=_numbers(text_keys),
-            image_group=_numbers(image_keys),
+            image_of_text=number_distinct(caption.picture.id for caption in captions),
+            text_group=number_distinct(text_keys),
+            image_group=number_distinct(image_keys),
         )
         embeddings = self.backbone.runtime.upload(outputs)
         images, texts = retrieval_ranks(
@@ -200,7 +192,7 @@ def _parts(batch: RetrievalBatch, size: int) -> list[Part]:
     ]
 
 
-def _numbers(keys: Iterable[str]) -> Tensor:
+def number_distinct(keys: Iterable[str]) -> Tensor:
     """Number the distinct keys in order of appearance."""
     numbers: dict[str, int] = {}
     return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])

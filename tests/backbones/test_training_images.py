@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmark.backbones.keep_budget import KeepBudget
 from benchmark.backbones.training_images import TrainingImages
 from benchmark.data import decoding
 from benchmark.data.examples import Text
@@ -26,7 +27,7 @@ def test_kept_photos_have_the_same_bits_within_any_budget(small, recipe, monkeyp
     monkeypatch.setattr(decoding, "decode", lambda *given: decoded.append(1) or decode(*given))
     for gigabytes in (0, 0.00004, 1):
         built = parts.build(small("clip", **own, recipe=recipe, epochs=4, keep_gb=gigabytes))
-        images = TrainingImages(built.backbone)
+        images = TrainingImages(built.backbone, KeepBudget(built.backbone))
         decoded.clear()
         found.append(
             [images.load([e.picture for e in built.examples()], seed) for seed in range(4)]
@@ -41,9 +42,8 @@ def test_kept_photos_have_the_same_bits_within_any_budget(small, recipe, monkeyp
 def test_kept_activations_give_the_inputs_gradient(small, backbone):
     flags = {"epochs": 2, "options.layers": 2, "dataset.train_cap": 3, "eval.batch_size": 1}
     built = parts.build(small(backbone, "lpi_plus", **flags))
-    if (
-        not built.track.has_boxes
-    ):  # A batch's texts are then both longer and shorter than kept ones.
+    if not built.track.has_boxes:
+        # A batch's texts are then both longer and shorter than kept ones.
         examples = built.examples()
         examples[:2] = [
             examples[n]._replace(text=Text(words)) for n, words in enumerate(["a", "a c"])
@@ -84,6 +84,23 @@ def test_activations_are_not_kept_where_they_vary_do_not_fit_or_do_not_pay(
     batches.keep_activations(built.begin())
     assert not batches.kept_images
     assert bool(batches.kept_texts) == keeps_texts
+
+
+def test_the_towers_share_one_budget(small):
+    def keep_within(gigabytes):
+        flags = {"epochs": 2, "options.layers": 1, "keep_gb": gigabytes}
+        built = parts.build(small("siglip", "lpi_plus", **flags))
+        batches = Batches(built.track, built.examples(), {})
+        batches.keep_activations(built.begin())
+        return batches
+
+    both = keep_within(1)
+    assert both.kept_images
+    assert both.kept_texts
+    bytes_of_both = 1e9 - both.budget.bytes_left
+    one = keep_within((bytes_of_both - 1) / 1e9)
+    assert one.kept_images
+    assert not one.kept_texts
 
 
 def test_a_run_on_kept_activations_resumes_to_the_same_bits(small, monkeypatch):

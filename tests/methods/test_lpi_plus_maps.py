@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from benchmark import api
 from benchmark.errors import BenchmarkError
-from benchmark.method import Pairs
+from benchmark.method import EmbeddedPairs
 from benchmark.runs.results import Results
 from methods import _maps
 from methods._familiarity import Familiarity
@@ -28,7 +28,7 @@ def turned_pairs(count):
     image_of_text = torch.randperm(2 * count) // 2
     texts = images[image_of_text] + 0.05 * torch.randn(2 * count, WIDTH)
     texts[:, :2] = torch.stack([-texts[:, 1], texts[:, 0]], dim=1)
-    return Pairs(images, F.normalize(texts), image_of_text)
+    return EmbeddedPairs(images, F.normalize(texts), image_of_text)
 
 
 def fitted(pairs):
@@ -71,7 +71,7 @@ def test_the_maps_carry_over_to_other_pairs(images_at_once, monkeypatch):
 @given(st.integers(1, 40), st.integers(1, 12))
 def test_groups_keep_every_text_with_its_image(count, at_once):
     image_of_text = torch.arange(3 * count).flip(0) % count
-    pairs = Pairs(torch.arange(count), image_of_text, image_of_text)
+    pairs = EmbeddedPairs(torch.arange(count), image_of_text, image_of_text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_maps, "_IMAGES_AT_ONCE", at_once)
         groups = _maps._groups(pairs)
