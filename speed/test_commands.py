@@ -28,10 +28,11 @@ _PRINTING = {
 _WRITING = {
     "run": "run --method zero_shot --suite tiny",
     "report": f"report {_RUN}",
+    "pack": f"pack {_RUN}",
     "report published": "report results/published",
     "import": "import tests/expected/authors-runs/no_interaction.json",
 }
-_COPIES = 30  # of 360 queries: the size of RefCOCO's validation split
+_COPIES = 24  # of 450 queries: the size of RefCOCO's validation split
 
 
 @pytest.mark.parametrize("line", _PRINTING.values(), ids=_PRINTING)
@@ -100,9 +101,12 @@ def enlarge(run, out, copies, **settings):
 
 @pytest.fixture(scope="module")
 def large_runs(tmp_path_factory):
-    """Four methods with three seeds each, over 12 tasks."""
+    """Four methods on `demo`, with three seeds each."""
     folder = tmp_path_factory.mktemp("runs")
-    for run in (_ROOT / "results/published/scenes").iterdir():
+    for method in ("zero_shot", "s_prompts", "maple", "lpi_m"):
+        (pack,) = _ROOT.glob(f"results/published/demo/{method}-*-seed0-*")
+        run = tmp_path_factory.mktemp(method)
+        shutil.unpack_archive(pack, run)
         for seed in range(3):
             enlarge(run, folder / f"{run.name}-{seed}", _COPIES, seed=seed)
     return folder
@@ -112,14 +116,16 @@ def test_large_report(command, large_runs, tmp_path):
     assert command("report", large_runs, "--out", tmp_path)
 
 
+def test_large_pack(command, large_runs, tmp_path):
+    assert command("pack", large_runs, "--out", tmp_path)
+
+
 def test_a_report_of_500_runs(command, tmp_path):
-    """The published retrieval runs, with ten times their queries and at many rates."""
-    published = list((_ROOT / "results/published/demo-retrieval").iterdir())
+    """Every trained method's retrieval baseline, with many seeds and 80 times its queries."""
+    baselines = sorted((_ROOT / "tests/baselines/tiny-retrieval").iterdir())
     for number in range(500):
-        run = published[number % len(published)]
-        seed = json.loads((run / PROVENANCE).read_text())["identity"]["seed"]
-        rate = {"train.rate": 1 + number // len(published)}
-        enlarge(run, tmp_path / f"runs/{number}", 10, seed=seed, **rate)
+        seed, method = divmod(number, len(baselines))
+        enlarge(baselines[method], tmp_path / f"runs/{number}", 80, seed=seed)
     assert command("report", tmp_path / "runs", "--out", tmp_path / "report")
 
 

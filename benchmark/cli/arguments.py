@@ -107,9 +107,7 @@ def _add_grid_commands(top: Any) -> None:
 
 def _add_result_commands(top: Any) -> None:
     report = _add(top, "report", commands.report)
-    report.add_argument(
-        "runs", nargs="+", type=Path, metavar="DIR", help="runs, or folders of them"
-    )
+    _add_runs(report)
     report.add_argument("--baseline", metavar="METHOD", help="what differences are taken from")
     report.add_argument(
         "--table",
@@ -121,6 +119,10 @@ def _add_result_commands(top: Any) -> None:
         help="YAML that picks a table's rows and columns",
     )
     _add_out(report, required=True)
+
+    pack = _add(top, "pack", commands.pack)
+    _add_runs(pack)
+    _add_out(pack, required=True)
 
     imported = _add(top, "import", commands.import_)
     imported.add_argument("file", type=Path, help="a JSON result file")
@@ -177,6 +179,12 @@ def _add_data_commands(top: Any) -> None:
             "--test-only", action="store_true", help="leave out the training photos"
         )
         _add_config(action)
+
+
+def _add_runs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="DIR", help="runs, or folders of them"
+    )
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:

@@ -14,6 +14,7 @@ lazy from benchmark.cli.summary import print_summary
 lazy from benchmark.data.fetching.fetch import fetch as fetch_suite
 lazy from benchmark.engine import launch
 lazy from benchmark.engine.reference import FROZEN_METHOD, frozen_summary
+lazy from benchmark.reports.packing import write_packs
 lazy from benchmark.reports.report import write_report
 lazy from benchmark.runs.authors import import_results
 lazy from benchmark.runs.regression import Tolerances, moved
@@ -90,6 +91,12 @@ def tune(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     """Write tables, figures and an HTML page from finished runs."""
     print(write_report(arguments.runs, arguments.folder, arguments.baseline, arguments.table))
+
+
+def pack(arguments: Namespace) -> None:
+    """Write each finished run as one small file, without its weights, images or texts."""
+    for path in write_packs(arguments.runs, arguments.folder):
+        print(path)
 
 
 def check(arguments: Namespace) -> int:

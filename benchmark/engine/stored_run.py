@@ -61,7 +61,8 @@ class StoredRun:
         results = Results(folder)
         if results.provenance.imported or not results.tasks:
             raise BenchmarkError(f"{folder} holds no learned task to predict with.")
-        if results.provenance.trained_parameters and not (folder / "weights").is_dir():
+        has_weights = (folder / "weights").is_dir() or not results.provenance.trained_parameters
+        if results.is_pack or not has_weights:
             raise BenchmarkError(f"{folder} was kept without its weights, so it cannot predict.")
         identity = results.provenance.identity
         settings = _stored_settings(results, flags)

@@ -10,6 +10,7 @@ from typing import Any
 from benchmark.config import catalog, yaml_files
 from benchmark.errors import BenchmarkError
 from benchmark.reports.scores import Scores
+from benchmark.runs.files import PACK_SUFFIX
 from benchmark.runs.identity import is_measure
 from benchmark.runs.recall import Key
 from benchmark.runs.results import KEEPS_EXAMPLES, PROVENANCE, TRAINS_BACKBONE, USES_OTHER_DATA
@@ -237,10 +238,7 @@ def _variants(runs: list[Scores]) -> list[Variant]:
 def find_runs(folders: Iterable[Path]) -> list[Scores]:
     runs: dict[str, Scores] = {}
     for folder in folders:
-        found = sorted(folder.rglob(PROVENANCE))
-        if not found:
-            raise BenchmarkError(f"There is no run in {folder}.")
-        for run in (Scores(path.parent) for path in found):
+        for run in map(Scores, _runs_under(folder)):
             if run.provenance.finished:
                 key = digest(_without_measures(run))  # A repeat is no further sample.
                 runs[key] = min(runs.get(key, run), run, key=_fullness)
@@ -249,6 +247,17 @@ def find_runs(folders: Iterable[Path]) -> list[Scores]:
     if not runs:
         raise BenchmarkError("None of these runs is finished.")
     return sorted(runs.values(), key=_seed_and_order)
+
+
+def _runs_under(path: Path) -> list[Path]:
+    """Their folders and packs."""
+    if path.is_file():
+        return [path]
+    folders = [file.parent for file in path.rglob(PROVENANCE)]
+    found = sorted([*folders, *path.rglob(f"*{PACK_SUFFIX}")])
+    if not found:
+        raise BenchmarkError(f"There is no run in {path}.")
+    return found
 
 
 def _seed_and_order(run: Scores) -> tuple[int, int]:

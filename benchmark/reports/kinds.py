@@ -32,6 +32,8 @@ def kinds_of(queries: Sequence[Query]) -> dict[str, NDArray[np.bool_]]:
     """Which queries are of each kind that occurs. Under the rules one can be of several."""
     if queries[0].kind:
         masks = {kind: [query.kind == kind for query in queries] for kind in KINDS}
+    elif queries[0].kinds is not None:
+        masks = {kind: [kind in (query.kinds or ()) for query in queries] for kind in KINDS}
     else:
         texts = [re.findall(r"[^\W\d_]+", (query.text or "").lower()) for query in queries]
         uses = Counter(word for words in texts for word in words)

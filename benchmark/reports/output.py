@@ -70,3 +70,8 @@ def _listing(out: Path) -> Listing:
         beside = [path for path in (out / "runs.csv", out / "tables.tex") if path.exists()]
         paths += [path for path in beside if path.stat().st_mtime <= written + 1]
     return {path.relative_to(out).as_posix(): [file_digest(path)] for path in [out / PAGE, *paths]}
+
+
+def plain_name(name: str) -> str:
+    """Safe as part of a file's name."""
+    return "".join(c if c.isalnum() or c in "+-_" else "-" for c in name)

@@ -21,7 +21,7 @@ from benchmark.reports.figures import STYLE, Chart, rendered
 from benchmark.reports.formatting import Table
 from benchmark.reports.loss_curves import loss_curves
 from benchmark.reports.main_tables import main_table, side_by_side
-from benchmark.reports.output import PAGE, write_files
+from benchmark.reports.output import PAGE, plain_name, write_files
 from benchmark.reports.qualitative import grids
 from benchmark.reports.retrieved import retrieved_grids
 from benchmark.reports.scores import Scores
@@ -104,7 +104,7 @@ class _Report:
         own = [(main_table(_data_of(file, groups), file), file.label) for file in chosen]
         usual = [(main_table(group), None) for group in groups]
         for table, label in [*own, *usual]:
-            table.name = _plain(table.name)
+            table.name = plain_name(table.name)
             if any(table.name == other.name for other in self.paper_tables):
                 raise BenchmarkError(f"Two tables are named {table.name}. Rename a --table file.")
             self._add_table_files(table, label)
@@ -121,7 +121,7 @@ class _Report:
     def add_details(self, comparison: Comparison, key: Key) -> None:
         split, direction = key
         title = f"{comparison.title}: {split}, {DIRECTIONS.get(direction, direction)}"
-        section = Section(_plain(f"{comparison.name}-{split}-{direction}"), title)
+        section = Section(plain_name(f"{comparison.name}-{split}-{direction}"), title)
         section.tables += recall_tables(comparison, key)
         drawn = list(charts(comparison, key))
         if not comparison.provenance.imported:
@@ -134,14 +134,14 @@ class _Report:
                 drawn += retrieved_grids(comparison, key)
         for table in section.tables:
             table.caption += comparison.legend
-            name = f"{section.name}-{_plain(table.name)}"
+            name = f"{section.name}-{plain_name(table.name)}"
             self._add_table_files(replace(table, name=name, caption=f"{title}. {table.caption}"))
         self._add_section(section, drawn)
 
     def add_training(self, comparison: Comparison) -> None:
         drawn = list(loss_curves(comparison))
         if drawn:
-            name = _plain(f"{comparison.name}-training")
+            name = plain_name(f"{comparison.name}-training")
             self._add_section(Section(name, f"{comparison.title}: training"), drawn)
 
     def _baseline(self, comparison: Comparison) -> Variant:
@@ -155,8 +155,8 @@ class _Report:
     def _add_section(self, section: Section, drawn: Iterable[Chart]) -> None:
         for chart in drawn:
             png, pdf = rendered(chart)
-            self.files[f"figures/{section.name}-{_plain(chart.name)}.png"] = png
-            self.files[f"figures/{section.name}-{_plain(chart.name)}.pdf"] = pdf
+            self.files[f"figures/{section.name}-{plain_name(chart.name)}.png"] = png
+            self.files[f"figures/{section.name}-{plain_name(chart.name)}.pdf"] = pdf
             width = round(110 * chart.figure.get_figwidth())
             section.pictures.append((chart.caption, width, base64.b64encode(png).decode()))
         self.details.append(section)
@@ -189,8 +189,3 @@ def _one_note_on_fonts() -> Iterator[None]:
             "The figures' font lacks some letters of your texts, which show as boxes there. "
             "Name a font that has them as `font.family` in a matplotlibrc file."
         )
-
-
-def _plain(name: str) -> str:
-    """Safe as part of a file's name."""
-    return "".join(c if c.isalnum() or c in "+-_" else "-" for c in name)

@@ -82,7 +82,7 @@ class Scores(Results):
 
     @cached_property
     def seconds(self) -> float:
-        if not (self.folder / "timing.csv").exists():
+        if not (self.files / "timing.csv").is_file():
             return math.nan
         return sum(seconds for _, seconds in self.timing().values()) or math.nan
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.runs.recall import RecallTables
+from benchmark.runs.recall import Key, RecallTables
 from benchmark.runs.results import COLUMNS, Results
 
 
@@ -88,12 +88,16 @@ def _shown(value: float) -> str:
     return "absent" if math.isnan(value) else f"{value:g}"
 
 
+def _asked(run: Results, with_texts: bool) -> dict[Key, list[tuple[str, str, str | None]]]:
+    return {
+        key: [(query.task, query.image, query.text if with_texts else None) for query in queries]
+        for key, queries in run.queries.items()
+    }
+
+
 def _scores(run: Results, baseline: Results, tolerance: float) -> Iterator[str]:
-    now, before = (
-        {key: [(q.task, q.image, q.text) for q in queries] for key, queries in side.queries.items()}
-        for side in (run, baseline)
-    )
-    if now != before or run.tasks != baseline.tasks:
+    with_texts = not (run.is_pack or baseline.is_pack)
+    if _asked(run, with_texts) != _asked(baseline, with_texts) or run.tasks != baseline.tasks:
         yield "queries.jsonl: the runs were tested on different queries"
         return
     for (split, direction), queries in run.queries.items():

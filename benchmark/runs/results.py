@@ -2,20 +2,20 @@
 
 import csv
 import io
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmark.errors import BenchmarkError
+from benchmark.runs.files import files_of, intact
 
 FORMAT = 1
 PROVENANCE = "provenance.json"
@@ -98,7 +98,8 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     spans: tuple[tuple[int, int], ...] | None = None
     box: tuple[float, float, float, float] | None = None
     size: tuple[int, int] | None = None
-    kind: str | None = None
+    kind: str | None = None  # of a generated expression
+    kinds: tuple[str, ...] | None = None  # of a written one, in a pack, which has no texts
     thumbnail: str | None = None
 
 
@@ -112,23 +113,16 @@ def encode_outcomes(outcomes: Outcomes) -> io.BytesIO:
     return buffer
 
 
-@contextmanager
-def _intact(path: Path) -> Iterator[None]:
-    """Blame this file for whatever goes wrong in reading it."""
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise BenchmarkError(f"{path} is missing from its run.") from error
-    except (msgspec.DecodeError, BadZipFile, zlib.error, EOFError, ValueError, csv.Error) as error:
-        raise BenchmarkError(f"{path} is damaged: {error}") from error
-
-
 def read_provenance(folder: Path) -> Provenance:
+    return _provenance(folder, files_of(folder))
+
+
+def _provenance(folder: Path, files: Traversable) -> Provenance:
     path = folder / PROVENANCE
-    if not path.exists():
+    if not (files / PROVENANCE).is_file():
         raise BenchmarkError(f"{folder} is not a run's folder: it has no {PROVENANCE}.")
-    with _intact(path):
-        content = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+    with intact(path):
+        content = msgspec.json.decode((files / PROVENANCE).read_bytes(), type=dict[str, Any])
         if content.get("format") != FORMAT:
             raise BenchmarkError(f"{path} has format {content.get('format')}; this is {FORMAT}.")
         return msgspec.convert(content, Provenance)
@@ -138,8 +132,11 @@ class Results:
     """The stages of a run that are done."""
 
     def __init__(self, folder: Path) -> None:
+        """`folder` may be a pack."""
         self.folder = folder
-        self.provenance = read_provenance(folder)
+        self.is_pack = folder.is_file()
+        self.files = files_of(folder)
+        self.provenance = _provenance(folder, self.files)
         self.tasks = self.provenance.tasks[: self.provenance.stages_done]
         self._outcomes: dict[int, Outcomes] = {}
 
@@ -149,8 +146,8 @@ class Results:
         grouped: dict[tuple[str, str], list[Query]] = {}
         reached = set(self.tasks)
         path = self.folder / QUERIES
-        with _intact(path):
-            listed = msgspec.json.Decoder(Query).decode_lines(path.read_bytes())
+        with intact(path):
+            listed = msgspec.json.Decoder(Query).decode_lines((self.files / QUERIES).read_bytes())
         for query in listed:
             if query.task in reached:
                 grouped.setdefault((query.split, query.direction), []).append(query)
@@ -173,9 +170,8 @@ class Results:
     def rows(self, name: str) -> list[dict[str, str]]:
         """A CSV file's rows, if it is as a run writes it."""
         columns = COLUMNS[name]
-        path = self.folder / name
-        with _intact(path):
-            text = path.read_bytes().decode("utf-8-sig")
+        with intact(self.folder / name):
+            text = (self.files / name).read_bytes().decode("utf-8-sig")
             if not text.endswith(("\n", "\r")):
                 raise ValueError("it is cut short")
             header, *lines = csv.reader(io.StringIO(text, newline=""))
@@ -206,8 +202,7 @@ class Results:
     def outcomes(self, stage: int) -> Outcomes:
         """All of a stage's outcomes but the boxes and their overlaps, which are large."""
         if stage not in self._outcomes:
-            path = self.folder / outcomes_file(stage)
-            with _intact(path), np.load(path, allow_pickle=False) as stored:
+            with self._open_outcomes(stage) as stored:
                 names = [name for name in stored if name.rpartition("/")[2] in _SMALL_OUTCOMES]
                 self._outcomes[stage] = {name: stored[name] for name in names}
         return self._outcomes[stage]
@@ -216,7 +211,12 @@ class Results:
         """A row for each query of tasks 0..stage; None if there is none, or it was not routed."""
         if name in _SMALL_OUTCOMES:
             return self.outcomes(stage).get(f"{split}/{direction}/{name}")
-        path = self.folder / outcomes_file(stage)
-        with _intact(path), np.load(path, allow_pickle=False) as stored:
+        with self._open_outcomes(stage) as stored:
             values: NDArray[Any] | None = stored.get(f"{split}/{direction}/{name}")
         return values
+
+    @contextmanager
+    def _open_outcomes(self, stage: int) -> Iterator[Mapping[str, NDArray[Any]]]:
+        name = outcomes_file(stage)
+        with intact(self.folder / name), (self.files / name).open("rb") as file:
+            yield np.load(file, allow_pickle=False)

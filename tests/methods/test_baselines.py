@@ -91,6 +91,15 @@ def test_the_controls_train_one_prompt_in_turn_or_at_once(small, method, stages)
     assert call("report", folder, out="report")[0] == 0
 
 
+def test_joint_lora_trains_one_set_of_updates_on_all_tasks_at_once(small):
+    folder = run(small("siglip", "joint_lora"))
+    first, second = weights(folder)
+    assert any(values.any() for name, values in first.items() if name.startswith("expert.up."))
+    assert all(values.equal(second[name]) for name, values in first.items())
+    assert {row["phase"]: row["items"] for row in rows(folder / "timing.csv")}["train"] == "16"
+    assert Results(folder).provenance.label == "Joint LoRA, not continual"
+
+
 @pytest.mark.parametrize("method", ["l2p", "dual_prompt", "lora"])
 def test_predict_gives_the_runs_own_best_box(small, method):
     results = Results(run(flags := small("owlvit", method)))

@@ -19,7 +19,7 @@ from benchmark.reports.main_tables import main_table, side_by_side
 from benchmark.reports.retrieved import retrieved_grids
 from benchmark.reports.table_file import read_table_file
 from benchmark.reports.verdict import leaders
-from tests.support.commands import call, rows
+from tests.support.commands import call
 
 PUBLISHED = Path(__file__).parents[2] / "results/published"
 BASELINES = Path(__file__).parents[1] / "baselines"
@@ -39,7 +39,7 @@ def test_the_frame_has_a_row_for_each_run_split_direction_and_k(demo):
     assert "epochs" not in frame  # It does not vary.
     for run in runs:
         own = frame[frame["run"] == str(run.folder)]
-        stored = [float(row["final"]) for row in rows(run.folder / "summary.csv")]
+        stored = [float(row["final"]) for row in run.rows("summary.csv")]
         assert own["final"].tolist() == pytest.approx(stored, abs=1e-5)
         assert set(own["seed"]) == {run.identity["seed"]}
 
@@ -64,17 +64,17 @@ def test_the_other_frames_agree_with_the_runs_files():
 
 
 def test_the_usual_table_has_families_both_directions_and_no_column_of_zeros(demo):
-    (retrieval,) = comparisons(find_runs([PUBLISHED / "demo-retrieval"]))
+    (retrieval,) = comparisons(find_runs([BASELINES / "tiny-retrieval"]))
     table = main_table([retrieval])
     assert [heading for heading, _ in table.grouped()] == [
-        "Frozen",
+        "Fine-tuning",
         "Low-rank updates and adapters",
         "Prompts",
         "Controls",
     ]
     assert table.spanning_headings() == [("", 2), ("Image to text", 4), ("Text to image", 4)]
     assert not any(cell.is_best for row in table.grouped()[-1][1] for cell in row)
-    assert r"\label{tab:demo-retrieval-siglip-standard-main}" in table.latex()
+    assert r"\label{tab:tiny-retrieval-siglip-standard-main}" in table.latex()
     (frozen,) = comparisons(demo.main_variant("zero_shot").runs)
     assert list(main_table([frozen]).columns) == ["Method", "n", "R@1", "R@5", "R@10"]
 
