@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from benchmark.data.checks import text_fault
 from benchmark.data.decoding import on_white
 from benchmark.data.examples import Picture, Text
-from benchmark.data.photos import check_photos
+from benchmark.data.photos import users_photos
 from benchmark.data.selection import clean_caption
 from benchmark.errors import BenchmarkError
 from benchmark.utils.storage import Cache
@@ -64,18 +64,12 @@ def _images_in(folder: Path) -> list[Path]:
 
 def read_images(images: Images, cache: Cache) -> list[Picture]:
     listed = list(_with_folders_listed(images))
-    paths = {str(given.absolute()) for given in listed if isinstance(given, Path)}
-    checked = check_photos(paths, Path.cwd(), cache)
-    pictures: list[Picture] = []
-    for place, given in enumerate(listed):
-        if isinstance(given, Image.Image):
-            pictures.append(_InMemory(given, place))
-            continue
-        facts = checked[str(given.absolute())]
-        if isinstance(facts, Exception):
-            raise BenchmarkError(f"Cannot read {given}: {facts}.")
-        pictures.append(facts.photo(str(given), str(given.absolute()), None, published=False))
-    return pictures
+    paths = {str(given): str(given.absolute()) for given in listed if isinstance(given, Path)}
+    photos = users_photos(paths, Path.cwd(), cache)
+    return [
+        _InMemory(given, place) if isinstance(given, Image.Image) else photos[str(given)]
+        for place, given in enumerate(listed)
+    ]
 
 
 def listed_texts(texts: Texts) -> list[str]:

@@ -10,7 +10,7 @@ from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, Example, Text
 from benchmark.data.loading import load_dataset
 from benchmark.data.manifest import TABLE_NAME, manifest_file
-from benchmark.data.photos import check_photos
+from benchmark.data.photos import users_photos
 from benchmark.data.readers import user_table
 from benchmark.data.selection import clean_caption
 from benchmark.errors import BenchmarkError, first_few
@@ -87,15 +87,12 @@ def reference_set(settings: Settings, cache: Cache, dataset: Dataset) -> Dataset
         return None
     table, rows = user_table.images_and_texts(Path(settings.train.reference))
     paths = {image: str(table.parent / image) for image, _ in rows}
-    checked = check_photos(set(paths.values()), table.parent, cache)
+    photos = users_photos(paths, table.parent, cache)
     examples = []
     for image, words in sorted(rows):
-        facts = checked[paths[image]]
-        if isinstance(facts, Exception):
-            raise BenchmarkError(f"Cannot read {paths[image]}: {facts}.")
         if text_fault(words):
             raise BenchmarkError(f"{table}: {image} has {text_fault(words)}.")
-        photo = facts.photo(image, paths[image], None, published=False)
+        photo = photos[image]
         text = Text(clean_caption(words, settings.dataset.clean_captions))
         # No loss reads this box. It only fills a grounding batch's place for one.
         box = (0, 0, *photo.size) if settings.track == "grounding" else None

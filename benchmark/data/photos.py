@@ -1,7 +1,7 @@
 """Photos on disk: checked once, and remembered by their size and time of change."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -85,6 +85,18 @@ def check_photos(
                 advance(len(part))
         cache.write(name, known | {p: r for p, r in results.items() if isinstance(r, Checked)})
     return results
+
+
+def users_photos(paths: Mapping[str, str], root: Path, cache: Cache) -> dict[str, Photo]:
+    """The photos at these paths, by the same names. One that cannot be used is an error."""
+    checked = check_photos(set(paths.values()), root, cache)
+    photos = {}
+    for name, path in paths.items():
+        facts = checked[path]
+        if isinstance(facts, Exception):
+            raise BenchmarkError(f"Cannot read {path}: {facts}.")
+        photos[name] = facts.photo(name, path, None, published=False)
+    return photos
 
 
 def is_readable(path: Path) -> bool:

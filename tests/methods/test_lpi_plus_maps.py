@@ -109,6 +109,14 @@ def test_a_score_is_three_cosines_and_an_unfamiliar_images_is_the_frozen_one(sma
     assert_close(texts @ images.T, frozen / 2**0.5)
 
 
+def test_an_untrained_expert_ranks_as_the_frozen_model_does(small):
+    built = parts.build(small("clip", "lpi_plus"))
+    expert, examples = built.begin().eval(), built.examples("test")[:4]
+    frozen_images, frozen_texts = outputs(built, None, examples)
+    images, texts = outputs(built, expert, examples)
+    assert_close(texts @ images.T, 1.1 / (2 * 1.01) ** 0.5 * frozen_texts @ frozen_images.T)
+
+
 def test_pairs_give_each_text_its_own_image(small):
     built = parts.build(small("siglip", "lora"))
     expert, examples = built.learn(built.dataset.tasks[0]), built.examples()

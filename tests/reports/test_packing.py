@@ -10,12 +10,13 @@ import pytest
 from benchmark import api
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.kinds import kinds_of
-from benchmark.reports.qualitative import grids
+from benchmark.reports.qualitative import _column_groups, grids
 from benchmark.runs.results import Results
 from tests.support.commands import call, refusal
 
 BASELINES = Path(__file__).parents[1] / "baselines"
 AUTHORS = Path(__file__).parents[1] / "expected/authors-runs/no_interaction.json"
+PUBLISHED = Path(__file__).parents[2] / "results/published"
 BOXES = "test", "box"
 
 
@@ -80,6 +81,15 @@ def test_a_packs_boxes_are_drawn_on_another_runs_thumbnails(small):
         return [box.get_bbox().bounds for axes in chart.figure.axes for box in axes.patches]
 
     assert drawn(*packed(other)) == drawn(other) != []
+
+
+def test_the_examples_show_every_published_method_and_the_supplements_first():
+    (comparison,) = comparisons(find_runs([PUBLISHED / "demo"]))
+    groups = _column_groups(comparison.main)
+    assert [variant.method for variant in groups[0]] == ["zero_shot", "s_prompts", "maple", "lpi_p"]
+    assert sorted(v.label for group in groups for v in group) == sorted(
+        v.label for v in comparison.main
+    )
 
 
 def test_packing_again_gives_the_same_file():
