@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import rows, run
-from tests.support.marks import slow_unless
 
 EXPECTED = Path(__file__).parent / "expected"
 
@@ -66,8 +65,9 @@ def test_clip(samples, suite, folder):
             assert float(actual[column]) == pytest.approx(float(expected[column]), abs=0.6)
 
 
-@pytest.mark.parametrize("recipe", slow_unless(["paper"], ["standard", "paper"]))
-@pytest.mark.parametrize("cap", [2, pytest.param("null", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["standard", "paper"])
+@pytest.mark.parametrize("cap", [2, "null"])
 def test_lpi_p_runs_on_seeded_glip(samples, glip_weights, recipe, cap):
     flags = {
         "method": "lpi_p",

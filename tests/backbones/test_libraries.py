@@ -42,7 +42,10 @@ def library_pixels(backbone, folder, pretrained):
     return backbone.normalise(backbone.pixels(IMAGES))
 
 
-@pytest.mark.parametrize(("pretrained", "size"), [(False, "null"), (False, 64), (True, "null")])
+@pytest.mark.parametrize(
+    ("pretrained", "size"),
+    [(False, "null"), (False, 64), pytest.param(True, "null", marks=pytest.mark.slow)],
+)
 def test_owlvit(small, pretrained, size):
     backbone, folder = build(small, "owlvit", pretrained, **{"model.image_size": size})
     pixels = backbone.normalise(backbone.pixels(IMAGES))

@@ -14,7 +14,8 @@ from benchmark.engine.batches import Batches
 from tests.engine.test_method_state import stop_before_epoch
 from tests.support import formats, parts
 from tests.support.commands import results_of, run
-from tests.support.parts import BACKBONES, relative_error
+from tests.support.marks import slow_unless
+from tests.support.parts import BACKBONES, MINIATURE_BACKBONES, relative_error
 
 
 @pytest.mark.parametrize("recipe", ["standard", "paper"])
@@ -38,7 +39,7 @@ def test_kept_photos_have_the_same_bits_within_any_budget(small, recipe, monkeyp
     assert counts[0] >= counts[1] > counts[2]
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", slow_unless(MINIATURE_BACKBONES, BACKBONES))
 def test_kept_activations_give_the_inputs_gradient(small, backbone):
     flags = {"epochs": 2, "options.layers": 2, "dataset.train_cap": 3, "eval.batch_size": 1}
     built = parts.build(small(backbone, "lpi_plus", **flags))

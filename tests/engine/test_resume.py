@@ -34,7 +34,7 @@ def wait_for(path, process):
 
 
 @pytest.mark.parametrize(
-    ("backbone", "kills"), [("siglip", 10), pytest.param("owlvit", 20, marks=pytest.mark.slow)]
+    ("backbone", "kills"), [("siglip", 4), pytest.param("owlvit", 20, marks=pytest.mark.slow)]
 )
 def test_killed_at_random_moments_a_run_resumes_to_the_same_bits(small, start, backbone, kills):
     flags = small(

@@ -22,7 +22,8 @@ from benchmark.engine.training import learning_rate
 from benchmark.tracks.retrieval import contrastive_loss
 from tests.support import parts
 from tests.support.commands import refusal, rows, run
-from tests.support.parts import BACKBONES, TRAINED_METHODS, relative_error
+from tests.support.marks import slow_unless
+from tests.support.parts import BACKBONES, MINIATURE_BACKBONES, TRAINED_METHODS, relative_error
 
 
 def gradient(flags, count=5, prepare=lambda built: None):
@@ -35,7 +36,7 @@ def gradient(flags, count=5, prepare=lambda built: None):
     )
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", slow_unless(MINIATURE_BACKBONES, BACKBONES))
 def test_micro_batches_give_the_whole_batchs_gradient(small, backbone):
     whole, parted = (gradient(small(backbone, **{"train.micro_batch": n}), 3) for n in (3, 2))
     assert parted[0] == pytest.approx(whole[0], rel=1e-4)

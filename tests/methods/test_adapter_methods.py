@@ -18,6 +18,7 @@ from methods.inflora import extended
 from tests.backbones.test_outside_backbones import FROM_PARTS
 from tests.support import miniatures, parts
 from tests.support.commands import refusal, run
+from tests.support.marks import slow_unless
 from tests.support.parts import BACKBONES
 
 
@@ -201,7 +202,9 @@ def test_a_method_whose_site_is_missing_is_refused_by_name():
     assert "O-LoRA cannot run on Small encoders: its image tower has no 'query' site" in message
 
 
-@pytest.mark.parametrize("method", ["inflora", "moe_adapters", "diki"])
+@pytest.mark.parametrize(
+    "method", slow_unless(["moe_adapters"], ["inflora", "moe_adapters", "diki"])
+)
 def test_site_methods_learn_on_glip(small, method):
     built = parts.build(small("glip", method, **{"dataset.train_cap": 1}))
     expert = built.begin()

@@ -43,7 +43,7 @@ def test_lora_starts_at_zero_shot_and_equals_its_merged_weights(small, backbone,
     assert len(expert.up) == per_layer * built.backbone.layers
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", slow_unless(MINIATURE_BACKBONES, BACKBONES))
 def test_l2p_picks_for_each_query_alone(small, backbone):
     built = parts.build(small(backbone, "l2p"))
     expert, (a, b, c) = built.begin(), built.examples()[:3]

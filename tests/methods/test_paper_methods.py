@@ -95,7 +95,7 @@ def test_maple_on_glip_sees_the_expression_only_in_the_standard_recipe(small, re
     assert bool((first - second).abs().max() > 1e-4) == depends
 
 
-@pytest.mark.parametrize("method", ["zero_shot", "maple", "lpi_p"])
+@pytest.mark.parametrize("method", slow_unless(["lpi_p"], ["zero_shot", "maple", "lpi_p"]))
 @pytest.mark.parametrize("backbone", ["owlvit", "glip"])
 def test_sharing_an_image_between_expressions_changes_nothing(small, backbone, method):
     built = parts.build(small(backbone, method))
