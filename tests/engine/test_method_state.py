@@ -79,7 +79,9 @@ def test_state_in_memory_resumes_and_other_state_starts_again(small, monkeypatch
 def test_every_built_in_method_resumes_to_the_same_bits(small, monkeypatch, method):
     flags = small("owlvit", method, epochs=2, **{"dataset.train_cap": 4, "dataset.test_cap": 2})
     whole = results_of(run(flags, "whole"))
-    stop_before_epoch(1 if method in ("joint", "joint_lora", "first_task") else 3, flags, monkeypatch)
+    stop_before_epoch(
+        1 if method in ("joint", "joint_lora", "first_task") else 3, flags, monkeypatch
+    )
     _, _, err = call("run", **flags, out="run")
     trains_backbone = Results(Path("run")).provenance.marks
     assert f"after {0 if trains_backbone else 1} of its epochs" in err

@@ -1,0 +1,11 @@
+# The settings that `tune` chose for CLIP in the `standard` recipe. docs/defaults.md has the trials.
+# They are the defaults too. To hold a run to them, give it `--config results/tuned.yaml`.
+per_backbone:
+  clip:
+    per_method:
+      s_prompts: {train: {rate: 0.03}}
+      maple: {train: {rate: 0.003}}
+      l2p: {train: {rate: 0.009}}
+      lpi_m: {train: {rate: 0.2}}
+      lpi_p: {train: {rate: 0.05}}
+      lpi_plus: {train: {rate: 0.003}}
