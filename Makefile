@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
+REPORT := results/runs/published-report
 
 .PHONY: demo test gpu-check results tables
 
@@ -16,20 +17,21 @@ gpu-check: .venv/.installed
 	OMP_NUM_THREADS=2 $(VENV) -m pytest -m cuda -n auto --maxprocesses 4
 	$(VENV) -m speed.gpu_steps
 
-# Hours on a CPU. It resumes if stopped, and then replaces the published runs, less their weights.
+# Hours on a CPU, with the data in data/. It resumes if stopped, and then replaces the published runs.
 results: .venv/.installed
 	$(VENV) -m benchmark sweep results/grid.yaml --out results/runs/published
 	rm -rf results/published
-	mv results/runs/published results/published
-	rm -rf results/published/*/*/weights results/published/*/*/.lock
+	$(VENV) -m benchmark pack results/runs/published --out results/published
 	$(MAKE) tables
 
+# The report itself has every table as CSV and LaTeX too, and every figure as PDF.
 tables: .venv/.installed
-	rm -rf results/runs/published-report
-	$(VENV) -m benchmark report results/published --out results/runs/published-report
+	rm -rf $(REPORT)
+	$(VENV) -m benchmark report results/published --table results/table.yaml --out $(REPORT)
 	rm -rf results/tables figures
-	cp -r results/runs/published-report/tables results/tables
-	cp -r results/runs/published-report/figures figures
+	mkdir results/tables figures
+	cp $(REPORT)/tables/*.md results/tables
+	cp $(REPORT)/figures/*.png figures
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

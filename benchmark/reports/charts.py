@@ -129,7 +129,7 @@ def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
         columns = tasks if is_lowest or not has_one_order else []
         image = _grid(axes, recall, columns, stages if is_leftmost else [], numbered)
         axes.tick_params(labelsize=6 if task_count > 5 and not numbered else 8)
-        axes.set_title(short(variant.label, 20), size=8)
+        axes.set_title(short(variant.label, 24), size=8)
         axes.set_ylabel("Tasks learned" if is_leftmost else "")
     figure.colorbar(image, ax=all_axes, label="R@1 (%)", aspect=30, shrink=0.8)
     caption = "R@1 of each task after each stage, over the runs of one task order."

@@ -216,8 +216,9 @@ def _without_repeats(run: Scores) -> dict[str, Any]:
 
 
 def _fullness(run: Scores) -> tuple[object, ...]:
-    """Least for the run with the most measures, and among those for the newest."""
-    return -sum(bool(value) for name, value in run.identity.items() if is_measure(name)), run.age
+    """Least for the run with the most measures, then for the newest, then for a whole folder."""
+    measures = sum(bool(value) for name, value in run.identity.items() if is_measure(name))
+    return -measures, run.age, run.is_pack
 
 
 def _variants(runs: list[Scores]) -> list[Variant]:

@@ -99,6 +99,12 @@ def test_packing_again_gives_the_same_file():
         assert (again.name, again.read_bytes()) == (first.name, first.read_bytes())
 
 
+def test_a_run_is_preferred_to_its_own_pack():
+    packed(BASELINES / "tiny/maple")
+    (run,) = find_runs([Path("packs"), BASELINES / "tiny/maple"])
+    assert not run.is_pack
+
+
 def test_an_imported_run_can_be_packed():
     assert call("import", AUTHORS, out="imported")[0] == 0
     packed("imported")

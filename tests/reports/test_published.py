@@ -1,45 +1,81 @@
-"""The committed runs and tables, against today's code."""
+"""The committed runs and tables, against today's code. CONTRIBUTING.md says how to renew them."""
 
 from pathlib import Path
 
 import pytest
 
-from benchmark.config.classes import method_class
-from benchmark.config.user_code import class_digest
-from benchmark.reports.comparisons import comparisons, find_runs
-from benchmark.reports.qualitative import grids
-from benchmark.runs.identity import RESULTS_VERSION, identify
+from benchmark.config import yaml_files
+from benchmark.config.resolve import Layer, resolve
+from benchmark.engine.launch import Launch
+from benchmark.reports.comparisons import find_runs
+from benchmark.runs.identity import differences, identify, source_digests
 from benchmark.sweeps.grid import read_sweep
 from tests.support.commands import call
 
-RESULTS = Path(__file__).parents[2] / "results"
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "results"
+# These depend on the data or on the machine, and so cannot be read from the grid.
+NOT_IN_THE_GRID = (
+    *("precision", "task order"),
+    *("digest.weights", "digest.train data", "digest.test data", "digest.retention set"),
+)
 
 
-def test_the_examples_show_every_method_and_the_supplements_first():
-    (comparison,) = comparisons(find_runs([RESULTS / "published/demo"]))
-    titles = [
-        [axes.get_title() for axes in chart.figure.axes if axes.get_title()][1:]
-        for chart in grids(comparison, ("test", "box"))
-    ]
-    assert titles[0] == ["OWL-ViT zero-shot", "S-Prompts", "MaPLe", "LPI-P"]
-    assert sorted(titles[0] + titles[1]) == sorted(variant.label for variant in comparison.main)
+@pytest.fixture(scope="module")
+def published():
+    return find_runs([RESULTS / "published"])
 
 
-@pytest.mark.slow
-def test_the_published_runs_have_todays_settings_and_method_sources():
-    stored = [run.identity for run in find_runs([RESULTS / "published"])]
-    if stored[0]["results_version"] < RESULTS_VERSION:
-        pytest.xfail("The published runs are an earlier release's. `make results` renews them.")
-    jobs = read_sweep(RESULTS / "grid.yaml", {"precision": stored[0]["precision"]})
-    assert len(jobs) == len(stored)
-    for name, settings in jobs:
-        today = identify(settings, {"method source": class_digest(method_class(settings.method))})
-        assert any(today.items() <= identity.items() for identity in stored), name
+def of_the_grid(identity):
+    return {name: value for name, value in identity.items() if not name.startswith(NOT_IN_THE_GRID)}
 
 
-@pytest.mark.slow
-def test_the_committed_tables_follow_from_the_published_runs():
-    assert call("report", RESULTS / "published", out="report")[0] == 0
-    made = {path.name: path.read_bytes() for path in Path("report/tables").glob("*.md")}
-    assert made
-    assert made == {name: (RESULTS / "tables" / name).read_bytes() for name in made}
+def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
+    jobs = read_sweep(RESULTS / "grid.yaml", {})
+    assert len(jobs) == len(published)
+    on_real_data = [job for job in jobs if job.settings.dataset.source != "scenes"]
+    assert on_real_data
+    for name, settings in on_real_data:
+        today = of_the_grid(identify(settings, source_digests(settings)))
+        nearest = min((differences(of_the_grid(run.identity), today) for run in published), key=len)
+        assert not nearest, f"The published run of {name} is out of date."
+
+
+def test_a_users_run_on_domains_has_the_published_data_and_weights(published, samples):
+    settings = resolve({"method": "lpi_p", "suite": "domains", "data": samples / "small/domains"})
+    identity = Launch(settings).folder.identity
+    runs = [run for run in published if run.provenance.suite == "domains"]
+    for name in ("digest.train data", "digest.test data", "digest.weights"):
+        assert {run.identity.get(name) for run in runs} - {None} == {identity[name]}
+
+
+def test_the_tuned_settings_are_the_defaults():
+    tuned = RESULTS / "tuned.yaml"
+    for method in yaml_files.read(tuned)["per_backbone"]["clip"]["per_method"]:
+        flags = {"method": method, "suite": "domains"}
+        assert resolve(flags, Layer.read(tuned)) == resolve(flags)
+
+
+def test_the_committed_tables_follow_from_the_published_runs(monkeypatch):
+    monkeypatch.setattr("benchmark.reports.report.rendered", lambda *_: (b"", b""))
+    assert call("report", RESULTS / "published", table=RESULTS / "table.yaml", out="report")[0] == 0
+
+    def tables(folder):
+        return {path.name: path.read_text(encoding="utf-8") for path in folder.glob("*.md")}
+
+    assert tables(Path("report/tables")) == tables(RESULTS / "tables")
+    figures = {path.name for path in Path("report/figures").glob("*.png")}
+    assert figures == {path.name for path in (ROOT / "figures").iterdir()}
+
+
+def test_the_readme_has_the_published_table():
+    _, table = (RESULTS / "tables/table.md").read_text(encoding="utf-8").split("\n\n")
+    assert table in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_what_is_published_is_small_and_holds_no_one_elses_data(published):
+    assert all(run.is_pack for run in published)
+    folders = RESULTS / "published", RESULTS / "tables", ROOT / "figures"
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    assert len(files) <= 500
+    assert sum(path.stat().st_size for path in files) <= 15e6
