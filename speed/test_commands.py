@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from benchmark.config import catalog
-from benchmark.runs.results import PROVENANCE, QUERIES
+from benchmark.runs.recall import RecallTables
+from benchmark.runs.results import PROVENANCE, QUERIES, Results
 from benchmark.sweeps.grid import MOST_RUNS
 from tests.support import formats
 
@@ -97,6 +98,8 @@ def enlarge(run, out, copies, **settings):
     provenance = json.loads((run / PROVENANCE).read_text())
     provenance["identity"] |= settings
     formats.save_json(out / PROVENANCE, provenance)
+    for name, text in RecallTables.from_results(Results(out)).files().items():
+        (out / name).write_text(text, newline="")  # `check` holds their counts to the outcomes.
 
 
 @pytest.fixture(scope="module")

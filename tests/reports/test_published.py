@@ -42,7 +42,8 @@ def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
 
 
 def test_a_users_run_on_domains_has_the_published_data_and_weights(published, samples):
-    settings = resolve({"method": "lpi_p", "suite": "domains", "data": samples / "small/domains"})
+    data = str(samples / "small/domains")
+    settings = resolve({"method": "lpi_p", "suite": "domains", "data": data})
     identity = Launch(settings).folder.identity
     runs = [run for run in published if run.provenance.suite == "domains"]
     for name in ("digest.train data", "digest.test data", "digest.weights"):
