@@ -5,7 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchmark.config import catalog
-from benchmark.config.resolve import Layer, resolve, resolve_data
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve, resolve_data
 from benchmark.errors import BenchmarkError
 from benchmark.settings import RUNS
 from benchmark.utils import process

@@ -1,62 +1,26 @@
 """A run's settings from their layers: backbone, method, suite, recipe, config file, flags."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from benchmark.config import catalog, classes, schema, yaml_files
+from benchmark.config import catalog, classes, schema
 from benchmark.config.backbone_defaults import backbone_defaults
 from benchmark.config.ignored import TOLERATED, ignored_settings
+from benchmark.config.layer import CHOICES, SECTIONS, Layer, dotted_values, last_named
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError, unknown_name
-from benchmark.settings import Settings, TrackName
+from benchmark.settings import Settings
 
 FIELDS = schema.fields(Settings)
 
-_SETTINGS_SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name}
-_SECTIONS = {*_SETTINGS_SECTIONS, "options", "router_options", "backbone_options"}
 _ROUTER_OPTION = "router_options."
 _PATHS = {"weights", "data", "cache", "out", "trained", "model.tokenizer", "train.reference"}
-_TRACKS = get_args(TrackName)
-_CHOICES = ("method", "suite", "backbone", "recipe")  # These decide what the layers are.
-_CONDITIONS = ("per_method", "per_backbone", "per_track", "per_recipe")
 _BASE_RECIPE = "standard"
-# Every config.yaml that a run has written holds these, and hardly a file that a person writes.
-_ALWAYS_SAVED = {
-    *_SETTINGS_SECTIONS,
-    *_CHOICES,
-    "options",
-    "track",
-    "weights",
-    "data",
-    "router",
-    "order",
-    "tasks",
-}
-
-
-class Layer(NamedTuple):
-    """One source of settings: a YAML file, a method's defaults, or the flags."""
-
-    content: Mapping[str, Any]
-    where: str  # its name in error messages
-    folder: Path  # relative paths start here
-
-    @classmethod
-    def read(cls, path: Path) -> Layer:
-        return cls(yaml_files.read(path), str(path), path.parent)
-
-    @classmethod
-    def of_flags(cls, flags: Mapping[str, Any]) -> Layer:
-        return cls(flags, "Command line", Path())
-
-    @property
-    def is_saved_config(self) -> bool:
-        return self.content.keys() >= _ALWAYS_SAVED
 
 
 def resolve(flags: Mapping[str, Any], *files: Layer, shared: bool = False) -> Settings:
@@ -126,6 +90,8 @@ class _Layers:
                 self.built_in_values = dict(given)
                 self._naming_router = given
                 continue
+            if any(layer is method_layer for method_layer in defaults):
+                given |= self._tuned_for_backbone(given)
             if "router" in given:
                 self._forget_router_options(given)
             self.values |= given
@@ -138,6 +104,31 @@ class _Layers:
                 f"The backbone {self.chosen['backbone']} does {self.chosen['track']}, "
                 f"but the suite {suite_name} is for {self.values['track']}."
             )
+
+    def _tuned_for_backbone(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """The backbone's values in place of a method's defaults, where it names that method.
+
+        A subclass with defaults of its own is not held to what was tuned for its parent.
+        """
+        methods = [
+            name
+            for name in self.lineage
+            if classes.method_class(name).defaults is self.method.defaults
+        ]
+        applying = self._conditions(methods)
+        return {
+            name: schema.convert(name, value, self.known[name].kind, layer.where)
+            for layer in self.backbone
+            for name, value in dotted_values(layer, applying, only_per_method=True)
+            if name in defaults
+        }
+
+    def _conditions(self, built_in_methods: Sequence[str]) -> set[tuple[str, str]]:
+        """The `per_KIND` sections that apply, as (kind, name)."""
+        applying = set(self.chosen.items())
+        applying |= {("method", name) for name in built_in_methods}
+        applying |= {("backbone", name) for name in self.backbone_lineage}
+        return applying
 
     def _forget_router_options(self, given: dict[str, Any]) -> None:
         """Options beside one router's name are not for another that a later layer names."""
@@ -152,16 +143,13 @@ class _Layers:
         """The layer's typed values that apply to this run, by dotted name."""
         # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
         is_backbones = any(layer is backbone_layer for backbone_layer in self.backbone)
-        lineage = self.lineage if is_backbones else self.lineage[:1]
-        applying = set(self.chosen.items())
-        applying |= {("method", name) for name in lineage}
-        applying |= {("backbone", name) for name in self.backbone_lineage}
+        applying = self._conditions(self.lineage if is_backbones else self.lineage[:1])
         # Backbones, recipes and built-in suites offer options to whichever method has them.
         is_our_suite = layer is self.suite and self.is_built_in_suite
         offers_options = self.method is None or is_backbones or layer is self.recipe or is_our_suite
         by_plain_name = {plain_key(name): name for name in self.known}
         given = {}
-        for typed, value in _flatten(layer, applying):
+        for typed, value in dotted_values(layer, applying):
             name = typed if typed in self.known else by_plain_name.get(plain_key(typed))
             if name:
                 value = schema.convert(name, value, self.known[name].kind, layer.where)
@@ -238,22 +226,13 @@ def _located(name: str, value: Any, folder: Path) -> Any:
 def _refuse_relabelling(files: Sequence[Layer], chosen: Mapping[str, str]) -> None:
     """A saved config overrides all that another method, suite, backbone or recipe would set."""
     for layer in (layer for layer in files if layer.is_saved_config):
-        for key in filter(chosen.get, _CHOICES):
+        for key in filter(chosen.get, CHOICES):
             saved = last_named([layer], key)[0] or chosen[key]
             if Path(saved).stem != Path(chosen[key]).stem:
                 raise BenchmarkError(
                     f"{layer.where} holds every setting of the {key} {saved}, so --{key} "
                     f"{chosen[key]} would change only the name. Leave out --config."
                 )
-
-
-def last_named(layers: Sequence[Layer], key: str) -> tuple[str | None, Layer | None]:
-    """A top-level name from the last layer that gives it, and that layer."""
-    for layer in reversed(layers):
-        for name, value in layer.content.items():
-            if plain_key(name) == key:
-                return schema.convert(key, value, str, layer.where), layer
-    return None, None
 
 
 def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
@@ -266,49 +245,6 @@ def _find_suite(users: list[Layer]) -> tuple[str, Layer]:
     return path.stem, Layer.read(path)
 
 
-def _flatten(layer: Layer, applying: set[tuple[str, str]]) -> Iterator[tuple[str, Any]]:
-    """Dotted names and values. `per_method: {NAME: ...}` and its like apply last, if chosen."""
-    conditional = []
-    where = layer.where
-    for typed, value in _items(layer.content, "A section", where):
-        key = plain_key(typed)
-        if key in _CONDITIONS:
-            kind = key.removeprefix("per_")
-            for name, section in _items(value, key, where):
-                if (kind, _condition(kind, name, layer)) in applying:
-                    conditional.append(section)
-        elif key in _SECTIONS:
-            yield from ((f"{key}.{name}", leaf) for name, leaf in _items(value, key, where))
-        else:  # An option's own name keeps its letter case.
-            section, dot, leaf = typed.partition(".")
-            yield plain_key(section) + dot + leaf, value
-    for section in conditional:
-        for name, value in _flatten(layer._replace(content=section), applying):
-            if name in _CHOICES:
-                raise BenchmarkError(f"{where}: `{name}` cannot be chosen inside a `per_` section.")
-            yield name, value
-
-
-def _condition(kind: str, name: str, layer: Layer) -> str:
-    """The usual spelling of a name under `per_KIND`. An unknown one is refused."""
-    try:
-        if kind in classes.KINDS:
-            return classes.locate(kind, name, layer.folder)
-        if kind == "recipe":
-            return catalog.find(kind, name).stem
-        if plain_key(name) not in _TRACKS:
-            raise unknown_name(kind, name, _TRACKS)
-    except BenchmarkError as error:
-        raise BenchmarkError(f"{layer.where}: {error}") from error
-    return plain_key(name)
-
-
-def _items(content: Any, what: str, where: str) -> list[tuple[str, Any]]:
-    if not isinstance(content or {}, Mapping):
-        raise BenchmarkError(f"{where}: {what} must hold lines of the form `name: value`.")
-    return list((content or {}).items())
-
-
 def _unknown_setting(name: str, known: Mapping[str, Any]) -> BenchmarkError:
     leaf = name.rpartition(".")[2]
     elsewhere = [other for other in known if other.rpartition(".")[2] == leaf]
@@ -318,4 +254,4 @@ def _unknown_setting(name: str, known: Mapping[str, Any]) -> BenchmarkError:
         if name.startswith(prefix):
             options = [other.removeprefix(prefix) for other in known if other.startswith(prefix)]
             return unknown_name(f"option of this {owner}", leaf, options)
-    return unknown_name("setting", name, [*known, *_SECTIONS])
+    return unknown_name("setting", name, [*known, *SECTIONS])

@@ -5,7 +5,8 @@ from typing import Any
 
 from benchmark.compute.runtime import Runtime
 from benchmark.config import classes
-from benchmark.config.resolve import Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve
 from benchmark.config.yaml_files import plain_key
 from benchmark.engine.building import build_learner, weights_digest
 from benchmark.errors import BenchmarkError, first_few

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmark.config.classes import short_name
-from benchmark.config.resolve import Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve
 from benchmark.config.schema import flatten
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError

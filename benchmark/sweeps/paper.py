@@ -5,7 +5,8 @@ from typing import Any
 
 from benchmark.config import catalog, yaml_files
 from benchmark.config.classes import method_class
-from benchmark.config.resolve import Layer, last_named, resolve, resolve_data
+from benchmark.config.layer import Layer, last_named
+from benchmark.config.resolve import resolve, resolve_data
 from benchmark.data import official_sizes
 from benchmark.data.examples import SUPER_CATEGORIES, TRAIN
 from benchmark.data.manifest import manifest_file

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from benchmark.config import schema
 from benchmark.config.classes import method_class
-from benchmark.config.resolve import Layer, resolve, resolve_data
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve, resolve_data
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError
 from benchmark.runs.recall import summary_rows

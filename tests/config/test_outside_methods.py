@@ -12,7 +12,8 @@ import yaml
 from benchmark import api
 from benchmark.config import catalog
 from benchmark.config.classes import method_class
-from benchmark.config.resolve import Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve
 from benchmark.runs.results import Results
 from tests.support import parts
 from tests.support.commands import call, refusal, results_of, rows, run
@@ -102,6 +103,24 @@ def test_a_methods_own_rate_beats_the_backbones_and_yields_to_the_users():
     )
     assert resolve({"method": "mine.py"}).train.rate == 0.7
     assert resolve({"method": "mine.py", "train.rate": 0.2}).train.rate == 0.2
+
+
+def test_a_backbones_rate_for_a_method_beats_that_methods_default_alone():
+    Path("tuned.py").write_text(
+        "from benchmark.backbones.siglip import Siglip\n"
+        "class Tuned(Siglip):\n"
+        "    defaults = {'train.rate': 0.5, 'per_method': {'finetune': {'train.rate': 0.25}}}"
+    )
+    subclass = "from methods.finetune import Finetune\nclass Mine(Finetune): "
+    Path("heir.py").write_text(subclass + "pass")
+    Path("own.py").write_text(subclass + "defaults = {'train.rate': 0.7}")
+
+    def rate(method):
+        return resolve({"method": method, "suite": "coco", "backbone": "tuned.py"}).train.rate
+
+    assert rate("finetune") == rate("heir.py") == 0.25
+    assert rate("own.py") == 0.7
+    assert rate("diki") == method_class("diki").defaults["train.rate"]
 
 
 def test_a_projects_own_methods_package_does_not_hide_the_built_in_ones():

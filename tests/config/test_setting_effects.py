@@ -10,7 +10,8 @@ from benchmark import api
 from benchmark.config import catalog, schema
 from benchmark.config.classes import method_class
 from benchmark.config.ignored import ignored_settings
-from benchmark.config.resolve import FIELDS, Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import FIELDS, resolve
 from benchmark.data.examples import Example, Text
 from benchmark.data.photos import Photo
 from benchmark.engine import launch

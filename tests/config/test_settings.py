@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from benchmark.config import catalog, schema, yaml_files
 from benchmark.config.classes import method_class
-from benchmark.config.resolve import FIELDS, Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import FIELDS, resolve
 from benchmark.errors import BenchmarkError
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from benchmark.config import yaml_files
-from benchmark.config.resolve import Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve
 from benchmark.engine.launch import Launch
 from benchmark.reports.comparisons import find_runs
 from benchmark.runs.identity import differences, identify, source_digests

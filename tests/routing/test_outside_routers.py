@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from benchmark import api
-from benchmark.config.resolve import Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve
 from benchmark.engine.serving import main_routes, serve
 from benchmark.reports.charts import charts
 from benchmark.reports.comparisons import comparisons

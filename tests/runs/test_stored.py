@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmark.config.resolve import Layer, resolve
+from benchmark.config.layer import Layer
+from benchmark.config.resolve import resolve
 from benchmark.runs.identity import differences
 from benchmark.runs.results import read_provenance
 from tests.support.commands import call, rows, run
