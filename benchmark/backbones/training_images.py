@@ -2,6 +2,7 @@
 
 import math
 import random
+import threading
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ class TrainingImages:
         self.least_crop = settings.train.crop if backbone.track == "retrieval" else None
         self.are_augmented = bool(self.least_crop or self.train.mirror)
         self._images: dict[Hashable, Image.Image] = {}
+        self._lock = threading.Lock()
 
     def load(self, pictures: Sequence[Picture], seed: int) -> tuple[Tensor, Tensor]:
         """The pixels, and which of the images are mirrored. It runs in a thread."""
@@ -66,8 +68,9 @@ class TrainingImages:
             return self._images[key]
         image = make()
         size = 4 * image.width * image.height  # Pillow pads a pixel to four bytes.
-        if key not in self._images and self.budget.take(size):  # Another thread may have made it.
-            self._images[key] = image
+        with self._lock:  # Another thread may have made it meanwhile.
+            if key not in self._images and self.budget.take(size):
+                self._images[key] = image
         return image
 
 
