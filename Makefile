@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .venv/bin/python
+PACKS := results/runs/published-packs
 REPORT := results/runs/published-report
 
 .PHONY: demo test gpu-check results tables
@@ -20,8 +21,10 @@ gpu-check: .venv/.installed
 # Hours on a CPU, with the data in data/. It resumes if stopped, and then replaces the published runs.
 results: .venv/.installed
 	$(VENV) -m benchmark sweep results/grid.yaml --out results/runs/published
+	rm -rf $(PACKS)
+	$(VENV) -m benchmark pack results/runs/published --out $(PACKS)
 	rm -rf results/published
-	$(VENV) -m benchmark pack results/runs/published --out results/published
+	mv $(PACKS) results/published
 	$(MAKE) tables
 
 # The report itself has every table as CSV and LaTeX too, and every figure as PDF.

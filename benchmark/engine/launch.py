@@ -26,8 +26,8 @@ from benchmark.runs.folder import RunFolder
 from benchmark.runs.identity import (
     by_this_code,
     code_digest,
-    folder_name,
     identify,
+    run_name,
     source_digests,
 )
 from benchmark.runs.results import Provenance, Results
@@ -70,7 +70,8 @@ class Launch:
         if settings.trained:
             option_defaults = msgspec.to_builtins(method.Options())
             identity = reuse.identity_for_weights(Path(settings.trained), identity, option_defaults)
-        path = Path(settings.out) if settings.out else parent / folder_name(settings, identity)
+        usual_path = parent / Path(settings.suite).stem / run_name(identity)
+        path = Path(settings.out) if settings.out else usual_path
         self.folder = RunFolder(path, identity)
 
     def _untrainable_tasks(self) -> list[str]:

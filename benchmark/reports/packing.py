@@ -13,6 +13,7 @@ from benchmark.reports.kinds import kinds_of
 from benchmark.reports.output import plain_name
 from benchmark.reports.scores import Scores
 from benchmark.runs.files import PACK_SUFFIX
+from benchmark.runs.identity import DEFAULTS, run_name
 from benchmark.runs.results import (
     COLUMNS,
     PROVENANCE,
@@ -20,17 +21,16 @@ from benchmark.runs.results import (
     Outcomes,
     Query,
     encode_outcomes,
+    encode_provenance,
     outcomes_file,
 )
-from benchmark.utils.storage import digest, write_atomically
+from benchmark.utils.storage import write_atomically
 
 
 def write_packs(folders: Iterable[Path], out: Path) -> Iterator[Path]:
     """One for each finished run. The same run always gives the same name and the same bytes."""
     for run in find_runs(folders):
-        identity = run.identity
-        name = f"{identity['method']}-{identity['backbone']}-seed{identity['seed']}"
-        name = plain_name(f"{name}-{digest(run.provenance.identity)[:10]}")
+        name = plain_name(run_name(DEFAULTS | run.provenance.identity))
         path = out / plain_name(run.provenance.suite) / (name + PACK_SUFFIX)
         write_atomically(path, run.folder.read_bytes() if run.is_pack else _archive(run))
         yield path
@@ -51,7 +51,7 @@ def _members(run: Scores) -> Iterator[tuple[str, bytes]]:
     if provenance.weights_from:
         folder_name = Path(provenance.weights_from).name
         provenance = msgspec.structs.replace(provenance, weights_from=folder_name)
-    yield PROVENANCE, msgspec.json.format(msgspec.json.encode(provenance)) + b"\n"
+    yield PROVENANCE, encode_provenance(provenance)
     for name in COLUMNS:
         if (run.folder / name).exists():
             run.rows(name)  # Refuses a damaged file.

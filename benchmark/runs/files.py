@@ -37,8 +37,12 @@ def files_of(run: Path) -> Traversable:
     if not run.name.endswith(".zip"):
         raise BenchmarkError(f"{run} is neither a run's folder nor a pack.")
     with intact(run):
-        with zipfile.ZipFile(run) as listing:
-            unpacked_bytes = sum(member.file_size for member in listing.infolist())
-        if max(unpacked_bytes, run.stat().st_size) > MOST_PACK_BYTES:
-            raise BenchmarkError(f"{run} is over the limit of {MOST_PACK_BYTES:,} bytes.")
-        return zipfile.Path(io.BytesIO(run.read_bytes()))
+        _require_within_limit(run, run.stat().st_size)
+        archive = zipfile.ZipFile(io.BytesIO(run.read_bytes()))
+        _require_within_limit(run, sum(member.file_size for member in archive.infolist()))
+        return zipfile.Path(archive)
+
+
+def _require_within_limit(pack: Path, size: int) -> None:
+    if size > MOST_PACK_BYTES:
+        raise BenchmarkError(f"{pack} is over the limit of {MOST_PACK_BYTES:,} bytes.")

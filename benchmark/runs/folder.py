@@ -12,7 +12,15 @@ import yaml
 from benchmark.errors import BenchmarkError, first_few
 from benchmark.runs.identity import differences
 from benchmark.runs.recall import RecallTables
-from benchmark.runs.results import COLUMNS, CONFIG, PROVENANCE, Provenance, Results, read_provenance
+from benchmark.runs.results import (
+    COLUMNS,
+    CONFIG,
+    PROVENANCE,
+    Provenance,
+    Results,
+    encode_provenance,
+    read_provenance,
+)
 from benchmark.settings import MACHINE_SPECIFIC, Settings
 from benchmark.utils.csv_text import csv_text
 from benchmark.utils.storage import PARTIAL, exclusively, write_atomically
@@ -50,7 +58,7 @@ class RunFolder:
         write_atomically(self.path / name, content)
 
     def write_provenance(self, provenance: Provenance) -> None:
-        self.write(PROVENANCE, msgspec.json.format(msgspec.json.encode(provenance)) + b"\n")
+        self.write(PROVENANCE, encode_provenance(provenance))
 
     def write_config(self, settings: Settings) -> None:
         plain = msgspec.json.decode(msgspec.json.encode(settings))

@@ -5,7 +5,6 @@ import subprocess
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from benchmark.config import classes
@@ -84,11 +83,11 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     ]
 
 
-def folder_name(settings: Settings, identity: Mapping[str, Any]) -> Path:
-    """Defaults stay out of the digest, so that a new setting renames no folder."""
+def run_name(identity: Mapping[str, Any]) -> str:
+    """Of its folder or pack. Defaults stay out of the digest, so a new setting renames no run."""
     chosen = {name: value for name, value in identity.items() if value != DEFAULTS.get(name)}
-    name = f"{identity['method']}-{identity['backbone']}-seed{settings.seed}-{digest(chosen)[:10]}"
-    return Path(Path(settings.suite).stem, name)
+    readable = f"{identity['method']}-{identity['backbone']}-seed{identity['seed']}"
+    return f"{readable}-{digest(chosen)[:10]}"
 
 
 @cache

@@ -113,6 +113,10 @@ def encode_outcomes(outcomes: Outcomes) -> io.BytesIO:
     return buffer
 
 
+def encode_provenance(provenance: Provenance) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(provenance)) + b"\n"
+
+
 def read_provenance(folder: Path) -> Provenance:
     return _provenance(folder, files_of(folder))
 

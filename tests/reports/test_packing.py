@@ -10,13 +10,12 @@ import pytest
 from benchmark import api
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.kinds import kinds_of
-from benchmark.reports.qualitative import _column_groups, grids
+from benchmark.reports.qualitative import grids
 from benchmark.runs.results import Results
 from tests.support.commands import call, refusal
 
 BASELINES = Path(__file__).parents[1] / "baselines"
 AUTHORS = Path(__file__).parents[1] / "expected/authors-runs/no_interaction.json"
-PUBLISHED = Path(__file__).parents[2] / "results/published"
 BOXES = "test", "box"
 
 
@@ -83,13 +82,22 @@ def test_a_packs_boxes_are_drawn_on_another_runs_thumbnails(small):
     assert drawn(*packed(other)) == drawn(other) != []
 
 
-def test_the_examples_show_every_published_method_and_the_supplements_first():
-    (comparison,) = comparisons(find_runs([PUBLISHED / "demo"]))
-    groups = _column_groups(comparison.main)
-    assert [variant.method for variant in groups[0]] == ["zero_shot", "s_prompts", "maple", "lpi_p"]
-    assert sorted(v.label for group in groups for v in group) == sorted(
-        v.label for v in comparison.main
+def test_the_examples_show_every_method_and_the_supplements_first(small):
+    supplements = ["zero_shot", "s_prompts", "maple", "lpi_p"]
+    runs = [api.run(**small("owlvit", method)).folder for method in ("lora", *supplements)]
+    (comparison,) = comparisons(find_runs(runs))
+    first, second = (
+        [axes.get_title() for axes in chart.figure.axes if axes.get_title()][1:]
+        for chart in grids(comparison, BOXES)
     )
+    assert first[1:] == ["S-Prompts", "MaPLe", "LPI-P"]
+    assert second == ["LoRA"]
+
+
+def test_a_pack_has_its_runs_name(small):
+    folder = api.run(**small("owlvit", "zero_shot")).folder
+    (pack,) = packed(folder)
+    assert pack.name == f"{folder.name}.run.zip"
 
 
 def test_packing_again_gives_the_same_file():
