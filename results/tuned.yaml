@@ -9,3 +9,4 @@ per_backbone:
       lpi_m: {train: {rate: 0.2}}
       lpi_p: {train: {rate: 0.05}}
       lpi_plus: {train: {rate: 0.003}}
+      lora: {train: {rate: 0.003}}

@@ -15,7 +15,7 @@ per_recipe:
       lpi_m: {train: {rate: 0.2}}
       lpi_p: {train: {rate: 0.05}}
       sequential: {train: {rate: 0.05}}
-      lora: {train: {rate: 0.001}}
+      lora: {train: {rate: 0.003}}
       lpi_plus: {train: {rate: 0.003}, options: {rank: 8, layers: 6, mlp: true}}
   paper:  # The settings of the paper's released code.
     model: {filler_words: 16}
