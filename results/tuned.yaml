@@ -10,4 +10,5 @@ per_backbone:
       lpi_p: {train: {rate: 0.05}}
       lpi_plus: {train: {rate: 0.003}}
       lora: {train: {rate: 0.003}}
+      joint_lora: {train: {rate: 0.003}}
       magmax: {train: {rate: 1.0e-5}, options: {scale: 0.5}}
