@@ -11,4 +11,5 @@ per_backbone:
       lpi_plus: {train: {rate: 0.003}}
       lora: {train: {rate: 0.003}}
       joint_lora: {train: {rate: 0.003}}
+      first_task: {train: {rate: 0.001}}
       magmax: {train: {rate: 1.0e-5}, options: {scale: 0.5}}
