@@ -1,5 +1,6 @@
 """Charts of a comparison's recall. Markers, dashes and printed values keep them legible in grey."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -117,7 +118,7 @@ def _grid(
 def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
     task_count = len(variants[0].runs[0].tasks)
     numbered = task_count <= 20 and len(variants) * task_count**2 / 2 <= _MOST_NUMBERED_CELLS
-    size, per_row = ((3.2, 3), 2) if numbered and task_count > 5 else ((1.7, 1.7), 4)
+    size, per_row = ((3.2, 3), 2) if numbered and task_count > 5 else ((1.7, 2), 4)
     figure, all_axes = panels(len(variants), size, per_row)
     has_one_order = len({tuple(variant.runs[0].tasks) for variant in variants}) == 1
     stages = [str(stage + 1) for stage in range(task_count)]
@@ -129,7 +130,8 @@ def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
         columns = tasks if is_lowest or not has_one_order else []
         image = _grid(axes, recall, columns, stages if is_leftmost else [], numbered)
         axes.tick_params(labelsize=6 if task_count > 5 and not numbered else 8)
-        axes.set_title(short(variant.label, 24), size=8)
+        axes.set_title(textwrap.fill(short(variant.label, 36), 18), size=8)
+        axes.set_aspect("auto")  # Square cells would push the first row's titles off the figure.
         axes.set_ylabel("Tasks learned" if is_leftmost else "")
     figure.colorbar(image, ax=all_axes, label="R@1 (%)", aspect=30, shrink=0.8)
     caption = "R@1 of each task after each stage, over the runs of one task order."
