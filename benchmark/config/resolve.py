@@ -90,7 +90,7 @@ class _Layers:
                 self.built_in_values = dict(given)
                 self._naming_router = given
                 continue
-            if any(layer is method_layer for method_layer in defaults):
+            if given and any(layer is method_layer for method_layer in defaults):
                 given |= self._tuned_for_backbone(given)
             if "router" in given:
                 self._forget_router_options(given)
@@ -115,20 +115,10 @@ class _Layers:
             for name in self.lineage
             if classes.method_class(name).defaults is self.method.defaults
         ]
-        applying = self._conditions(methods)
-        return {
-            name: schema.convert(name, value, self.known[name].kind, layer.where)
-            for layer in self.backbone
-            for name, value in dotted_values(layer, applying, only_per_method=True)
-            if name in defaults
-        }
-
-    def _conditions(self, built_in_methods: Sequence[str]) -> set[tuple[str, str]]:
-        """The `per_KIND` sections that apply, as (kind, name)."""
-        applying = set(self.chosen.items())
-        applying |= {("method", name) for name in built_in_methods}
-        applying |= {("backbone", name) for name in self.backbone_lineage}
-        return applying
+        tuned: dict[str, Any] = {}
+        for layer in self.backbone:
+            tuned |= self._read(layer, only_for=methods)
+        return {name: value for name, value in tuned.items() if name in defaults}
 
     def _forget_router_options(self, given: dict[str, Any]) -> None:
         """Options beside one router's name are not for another that a later layer names."""
@@ -139,17 +129,23 @@ class _Layers:
                     self.built_in_values.pop(name, None)
         self._naming_router = given
 
-    def _read(self, layer: Layer) -> dict[str, Any]:
-        """The layer's typed values that apply to this run, by dotted name."""
+    def _read(self, layer: Layer, only_for: Sequence[str] | None = None) -> dict[str, Any]:
+        """The layer's typed values that apply to this run, by dotted name.
+
+        `only_for` narrows them to those under `per_method`, for these built-in methods.
+        """
         # A subclass needs the learning rate that the backbone has for its parent, wherever it lies.
         is_backbones = any(layer is backbone_layer for backbone_layer in self.backbone)
-        applying = self._conditions(self.lineage if is_backbones else self.lineage[:1])
+        lineage = self.lineage if is_backbones else self.lineage[:1]
+        applying = set(self.chosen.items())
+        applying |= {("method", name) for name in (lineage if only_for is None else only_for)}
+        applying |= {("backbone", name) for name in self.backbone_lineage}
         # Backbones, recipes and built-in suites offer options to whichever method has them.
         is_our_suite = layer is self.suite and self.is_built_in_suite
         offers_options = self.method is None or is_backbones or layer is self.recipe or is_our_suite
         by_plain_name = {plain_key(name): name for name in self.known}
         given = {}
-        for typed, value in dotted_values(layer, applying):
+        for typed, value in dotted_values(layer, applying, only_per_method=only_for is not None):
             name = typed if typed in self.known else by_plain_name.get(plain_key(typed))
             if name:
                 value = schema.convert(name, value, self.known[name].kind, layer.where)
