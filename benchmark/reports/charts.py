@@ -1,6 +1,5 @@
 """Charts of a comparison's recall. Markers, dashes and printed values keep them legible in grey."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from benchmark.reports.columns import parameters, score
 from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.families import by_family, family, style
-from benchmark.reports.figures import BARS, Chart, add_legend, panels, short
+from benchmark.reports.figures import BARS, Chart, add_legend, panel_title, panels, short
 from benchmark.runs.recall import KS, Key
 
 _DEPTH = "prompts.depth"
@@ -130,7 +129,7 @@ def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
         columns = tasks if is_lowest or not has_one_order else []
         image = _grid(axes, recall, columns, stages if is_leftmost else [], numbered)
         axes.tick_params(labelsize=6 if task_count > 5 and not numbered else 8)
-        axes.set_title(textwrap.fill(short(variant.label, 36), 18), size=8)
+        axes.set_title(panel_title(variant.label), size=8)
         axes.set_aspect("auto")  # Square cells would push the first row's titles off the figure.
         axes.set_ylabel("Tasks learned" if is_leftmost else "")
     figure.colorbar(image, ax=all_axes, label="R@1 (%)", aspect=30, shrink=0.8)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,11 @@ class Chart(NamedTuple):
 def short(name: str, most: int = 24) -> str:
     """Cut to the length that there is room for."""
     return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
+def panel_title(label: str) -> str:
+    """Wrapped to the width of a small panel."""
+    return textwrap.fill(short(label, 36), 18)
 
 
 def panels(count: int, size: tuple[float, float], per_row: int) -> tuple[Figure, list[Axes]]:

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from benchmark.reports.comparisons import Comparison
 from benchmark.reports.families import by_family
-from benchmark.reports.figures import Chart, panels, short
+from benchmark.reports.figures import Chart, panel_title, panels, short
 from benchmark.reports.scores import Scores
 
 _MARKERS = "os^Dv"
@@ -22,7 +22,7 @@ def loss_curves(comparison: Comparison) -> Iterator[Chart]:
     colours: dict[str, int] = {}  # A loss keeps its colour from panel to panel.
     for axes, variant in zip(all_axes, trained, strict=True):
         _draw(axes, variant.runs[0], colours)
-        axes.set_title(short(variant.label), size=8)
+        axes.set_title(panel_title(variant.label), size=8)
     figure.supxlabel("Tasks learned", size=9)
     figure.supylabel("Weighted loss", size=9)
     lines = {str(line.get_label()): line for axes in all_axes for line in axes.get_lines()}
