@@ -35,11 +35,12 @@ def loss_curves(comparison: Comparison) -> Iterator[Chart]:
 
 def _draw(axes: Axes, run: Scores, colours: dict[str, int]) -> None:
     epochs = run.identity["epochs"]
+    tasks_at_once = len(run.tasks) if run.identity["train.all_tasks"] else 1
     points: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for stage, _, epoch, name, value in run.losses():
         if epoch == 0 and epochs > 1:  # A gap, since each task is another problem.
             points[name].append((stage, float("nan")))
-        points[name].append((stage + (epoch + 1) / epochs, value))
+        points[name].append((stage + tasks_at_once * (epoch + 1) / epochs, value))
     for name, curve in points.items():
         number = colours.setdefault(name, len(colours))
         marker = _MARKERS[number % len(_MARKERS)]

@@ -15,6 +15,7 @@ from benchmark.errors import BenchmarkError
 from benchmark.reports import families
 from benchmark.reports.charts import charts
 from benchmark.reports.comparisons import comparisons, find_runs
+from benchmark.reports.loss_curves import loss_curves
 from benchmark.reports.main_tables import main_table, side_by_side
 from benchmark.reports.retrieved import retrieved_grids
 from benchmark.reports.table_file import read_table_file
@@ -192,6 +193,13 @@ def test_every_built_in_method_has_a_family_and_a_look_of_its_own():
     assert sorted(m for own in families._FAMILIES.values() for m in own) == sorted(methods)
     looks = {(look["color"], look["marker"]) for look in map(families.style, [*methods, "my.py"])}
     assert len(looks) == len(methods) + 1
+
+
+def test_every_loss_curve_ends_at_the_last_task_also_if_all_are_trained_at_once(demo):
+    (chart,) = loss_curves(demo)
+    assert "joint" in {variant.method for variant in demo.main}
+    ends = {line.get_xdata()[-1] for axes in chart.figure.axes for line in axes.get_lines()}
+    assert ends == {len(demo.first.tasks)}
 
 
 def test_a_method_looks_the_same_in_any_company_and_no_figure_has_a_title(demo):
