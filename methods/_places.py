@@ -20,6 +20,7 @@ class PlacedUpdates(LowRankUpdates):
     bounded, it lets "left" favour the left one of the likely boxes over whatever lies at the edge.
     """
 
+    thread_safe = True
     rescores_boxes = True
 
     def __init__(self, setup: Setup, rank: int, gain: float) -> None:

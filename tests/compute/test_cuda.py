@@ -1,5 +1,7 @@
 """The GPU path, on seeded weights. The parity tests run on a GPU too."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -12,6 +14,10 @@ from tests.support.commands import call, rows, run
 from tests.support.parts import BACKBONES, relative_error
 
 pytestmark = pytest.mark.cuda
+
+# These have a teacher, dropout, or nothing to train in a second task.
+NOT_RECORDED = ("lwf", "mod_x", "zscl", "moe_adapters", "o_lora", "first_task")
+RECORDED = [method for method in parts.TRAINED_METHODS if method not in NOT_RECORDED]
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -82,7 +88,8 @@ def test_a_batch_too_large_for_the_gpu_is_split(small):
 
 def losses_of_three_epochs(flags, before_epoch=lambda expert: None):
     built = parts.build(flags)
-    expert = built.begin()
+    built.learn(built.dataset.tasks[0])  # Many methods do more from the second task on.
+    expert = built.begin(built.dataset.tasks[1])
     trainer = built.trainer(expert)
     losses = [before_epoch(expert) or trainer.run_epoch(e, lambda _: None) for e in range(3)]
     return [sum(epoch.values()) for epoch in losses], len(trainer.gradients.graphs.recordings)
@@ -91,19 +98,25 @@ def losses_of_three_epochs(flags, before_epoch=lambda expert: None):
 @pytest.mark.parametrize(
     ("backbone", "method", "precision"),
     [
-        *((backbone, "lpi_p", "fp32") for backbone in BACKBONES),
-        *(("clip", method, "fp32") for method in ("l2p", "lora", "ewc", "diki", "inflora")),
-        ("owlvit", "lpi_plus", "fp32"),
+        *((backbone, "lpi_p", "fp32") for backbone in ("siglip", "glip")),
+        *((backbone, method, "fp32") for backbone in ("clip", "owlvit") for method in RECORDED),
         ("siglip", "maple", "fp16"),
     ],
 )
 def test_recorded_steps_train_as_plain_ones_do(small, backbone, method, precision):
     flags = small(backbone, method, device="cuda", precision=precision, epochs=3, batch_size=3)
     flags |= {"train.rate": 1e-3, "train.warmup_steps": 0}
-    recorded, count = losses_of_three_epochs(flags | {"cuda_graphs": True})
-    plain, none = losses_of_three_epochs(flags)
+    recorded, count = losses_of_three_epochs(flags)
+    plain, none = losses_of_three_epochs(flags | {"cuda_graphs": False})
     assert count >= 2 > 0 == none  # A whole batch, and the short last one.
     assert recorded == pytest.approx(plain, rel=1e-2)
+
+
+def test_an_outside_method_is_recorded_only_on_request(small):
+    Path("mine.py").write_text("from methods import lora\nclass Mine(lora.Lora): pass\n")
+    flags = small("clip", "mine.py", device="cuda", epochs=3, batch_size=2)
+    assert losses_of_three_epochs(flags)[1] == 0
+    assert losses_of_three_epochs(flags | {"cuda_graphs": True})[1] > 0
 
 
 def test_a_changed_attribute_is_noticed_and_a_hook_that_waits_is_not_recorded(small, capsys):
@@ -116,8 +129,8 @@ def test_a_changed_attribute_is_noticed_and_a_hook_that_waits_is_not_recorded(sm
 
     flags = small("clip", "s_prompts", device="cuda", epochs=3, batch_size=2)
     for change, count in ((scaled_by_epoch, 3), (waiting, 0)):
-        plain, _ = losses_of_three_epochs(flags, change)
-        recorded = losses_of_three_epochs(flags | {"cuda_graphs": True}, change)
+        plain, _ = losses_of_three_epochs(flags | {"cuda_graphs": False}, change)
+        recorded = losses_of_three_epochs(flags, change)
         assert recorded == (pytest.approx(plain, rel=1e-3), count)
     assert "without CUDA graphs" in capsys.readouterr().err
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch.testing import assert_close
 
@@ -69,12 +70,9 @@ def head(case, paper_run):
         for name in ("logits", "reg", "ctr")
     )
     anchors = Anchors(backbone.anchors.boxes.cpu(), backbone.anchors.counts)
-    return (
-        expected,
-        Predictions(logits, deltas, centerness[..., 0]),
-        backbone.tokens(case.texts, None),
-        anchors,
-    )
+    tokens = backbone.tokens(case.texts, None)
+    logits = F.pad(logits, (0, tokens.positive.shape[1] - logits.shape[2]))  # as a GPU pads texts
+    return expected, Predictions(logits, deltas, centerness[..., 0]), tokens, anchors
 
 
 @pytest.mark.parametrize("variant", ["", "_low"])
