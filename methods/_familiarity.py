@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from benchmark.routing.density import fit_gaussian, squared_distance
 
 _FOLDS = 5
-_MARGIN = 3  # times the median squared distance of the task's own images
+_MARGIN = 2.5  # times the median squared distance of the task's own images
 
 
 class Familiarity(nn.Module):

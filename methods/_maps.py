@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from benchmark.method import EmbeddedPairs
 
-_LOGIT_SCALE = 15  # Centred embeddings differ far more than raw ones, so it is below a backbone's.
-_PENALTY = 30  # on the squares of M, against the sum of the loss over the task's images
+_LOGIT_SCALE = 10  # Centred embeddings differ far more than raw ones, so it is below a backbone's.
+_PENALTY = 5  # on the squares of M, against the sum of the loss over the task's images
 _ITERATIONS = 12
 _IMAGES_AT_ONCE = 512  # In a larger task, a text is contrasted with this many images.
 

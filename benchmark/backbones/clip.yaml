@@ -17,7 +17,7 @@ per_recipe:
       sequential: {train: {rate: 0.05}}
       lora: {train: {rate: 0.003}}
       first_task: {train: {rate: 0.001}}
-      lpi_plus: {train: {rate: 0.003}, options: {rank: 8, layers: 6, mlp: true}}
+      lpi_plus: {train: {rate: 0.003}, options: {layers: 12}}
   paper:  # The settings of the paper's released code.
     model: {filler_words: 16}
     prompts: {image: inserted, text: inserted, scale: deep}

@@ -48,11 +48,12 @@ class OwnData:
         modalities = self._track.directions
         return {modality: self._distinct_features(modality).to(device) for modality in modalities}
 
-    def pairs(self, expert: Expert) -> EmbeddedPairs:
+    def pairs(self, expert: Expert | None) -> EmbeddedPairs:
         if self._track.has_boxes:
             raise BenchmarkError("Grounding has no `pairs`. Check `setup.has_boxes` first.")
         runtime = self._track.backbone.runtime
-        expert.to(runtime.device)
+        if expert:
+            expert.to(runtime.device)
         images, image_of_text = self._embed_distinct("image", expert)
         texts, row_of_text = self._embed_distinct("text", expert)
         pairs: EmbeddedPairs = runtime.upload(
@@ -60,11 +61,13 @@ class OwnData:
         )
         return pairs
 
-    def _embed_distinct(self, modality: Modality, expert: Expert) -> tuple[Tensor, Tensor]:
+    def _embed_distinct(self, modality: Modality, expert: Expert | None) -> tuple[Tensor, Tensor]:
         """The embeddings of a tower's distinct inputs, and each example's row among them."""
+        rows = number_distinct(tower_input(example, modality)[0] for example in self._examples)
+        if expert is None:
+            return self._distinct_features(modality), rows
         inputs = list(distinct_inputs(self._examples, modality).values())
         features = self._distinct_features(modality) if expert.reads_features else None
-        rows = number_distinct(tower_input(example, modality)[0] for example in self._examples)
         return self._track.outputs(modality, inputs, expert, features), rows
 
     def _distinct_features(self, modality: Modality) -> Tensor:

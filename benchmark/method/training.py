@@ -65,8 +65,11 @@ class TaskData(Protocol):
     def features(self) -> Unprompted:
         """Of its distinct images and texts, on the expert's device."""
 
-    def pairs(self, expert: Expert) -> EmbeddedPairs:
-        """In retrieval: through this expert and without augmentation, on the expert's device."""
+    def pairs(self, expert: Expert | None) -> EmbeddedPairs:
+        """In retrieval: through this expert, or else the frozen model, on the expert's device.
+
+        There is no augmentation.
+        """
 
     def gradients(self) -> Iterator[dict[str, Tensor]]:
         """For each batch of an epoch, the gradient of the track's loss by parameter name."""

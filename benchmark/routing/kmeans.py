@@ -2,7 +2,6 @@
 
 import warnings
 
-import numpy as np
 import torch
 from torch import Tensor
 lazy from sklearn.cluster import KMeans
@@ -15,18 +14,23 @@ from benchmark.routing.base import Router
 KEYS_PER_TASK = 5
 
 
+def cluster(rows: Tensor, count: int, attempts: int = 1) -> Tensor:
+    """The centres of k-means, on the CPU. The same rows always give the same ones."""
+    # With more threads, scikit-learn adds up partial sums in the order that they finish.
+    with (
+        threadpool_limits(1),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        fitted = KMeans(count, n_init=attempts, random_state=0).fit(rows.cpu().numpy())
+    return torch.from_numpy(fitted.cluster_centers_)
+
+
 class NearestCentre(Router):
     def fit(self, features: Tensor, expert: Expert | None) -> Tensor:
-        rows = features.numpy()
-        if len(rows) <= KEYS_PER_TASK:
-            return torch.from_numpy(np.unique(rows, axis=0))
-        # With more threads, scikit-learn adds up partial sums in the order that they finish.
-        with (
-            threadpool_limits(1),
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-        ):
-            centres = KMeans(KEYS_PER_TASK, n_init=10, random_state=0).fit(rows).cluster_centers_
-        return torch.from_numpy(np.unique(centres, axis=0))
+        is_small = len(features) <= KEYS_PER_TASK
+        centres = features if is_small else cluster(features, KEYS_PER_TASK, attempts=10)
+        distinct: Tensor = centres.unique(dim=0)
+        return distinct
 
     def route(self, features: Tensor) -> Tensor:
         """A tie goes to the earlier task."""

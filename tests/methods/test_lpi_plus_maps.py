@@ -10,16 +10,19 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from benchmark import api
+from benchmark.engine.memo import expert_digest
 from benchmark.errors import BenchmarkError
 from benchmark.method import EmbeddedPairs
 from benchmark.runs.results import Results
 from methods import _maps
 from methods._familiarity import Familiarity
+from methods._hubness import Hubness
 from tests.methods.test_baselines import outputs
 from tests.support import parts
 from tests.support.commands import run
 
 WIDTH = 8
+ONE_MAP = {"options.frozen_maps": False, "options.hubness_weight": 0}
 
 
 def turned_pairs(count):
@@ -47,9 +50,10 @@ def test_the_maps_reach_the_minimum_of_their_formula(monkeypatch):
         F.normalize((rows - rows.mean(0)) @ (torch.eye(WIDTH) + change))
         for rows, change in zip((images, texts), changes, strict=True)
     )
-    logits = 15 * mapped_texts @ mapped_images.T
+    logits = 10 * mapped_texts @ mapped_images.T
     both_ways = logits.log_softmax(0) + logits.log_softmax(1)
-    loss = -both_ways[range(60), image_of_text].mean() + sum(c.square().sum() for c in changes)
+    penalty = 5 / 30 * sum(change.square().sum() for change in changes)
+    loss = -both_ways[range(60), image_of_text].mean() + penalty
     assert all(change.norm() > 0.1 for change in changes)
     assert all(gradient.norm() < 0.01 for gradient in torch.autograd.grad(loss, changes))
 
@@ -92,14 +96,67 @@ def test_new_images_of_a_task_are_familiar_even_if_it_has_fewer_than_dimensions(
     assert not is_familiar(others + 2).any()
 
 
-def test_a_score_is_three_cosines_and_an_unfamiliar_images_is_the_frozen_one(small):
+@settings(max_examples=10)
+@given(st.integers(0, 2**31), st.integers(2, 5))
+def test_hubness_is_the_soft_maximum_over_queries_that_fall_into_few_clusters(seed, clusters):
+    torch.manual_seed(seed)
+    items, kinds = F.normalize(torch.randn(20, WIDTH)), torch.eye(WIDTH)[:clusters]
+    sizes = torch.randint(6, 30, (clusters,))
+    queries = F.normalize(
+        kinds.repeat_interleave(sizes, 0) + 1e-4 * torch.randn(sizes.sum(), WIDTH)
+    )
+    hubness = Hubness(WIDTH)
+    hubness.fit(-items, queries[:7])  # Nothing may stay of an inherited fit.
+    hubness.fit(items, queries)
+    direct = (30 * items @ queries.T).logsumexp(1) / 30
+    assert_close(hubness(items), direct - direct.mean(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("queries", "centres"), [(1, 1), (11, 1), (60, 10), (1000, 64)])
+def test_hubness_keeps_far_fewer_centres_than_queries(queries, centres):
+    torch.manual_seed(0)
+    hubness = Hubness(WIDTH)
+    hubness.fit(torch.eye(WIDTH), F.normalize(torch.randn(queries, WIDTH)))
+    assert hubness.centres.any(1).sum() == centres
+    assert hubness(torch.eye(WIDTH)).isfinite().all()
+
+
+def test_a_score_is_four_cosines_less_the_hubness_of_both(small):
     built = parts.build(small("clip", "lpi_plus"))
+    expert, examples = built.learn(built.dataset.tasks[0]), built.examples("test")[:4]
+    frozen_images, frozen_texts = outputs(built, None, examples)
+    updated_images, updated_texts = outputs(built, expert.train(), examples)
+    expert.eval().is_familiar.limit.fill_(torch.inf)
+
+    def learned(updated, own_map, frozen, frozen_map):
+        return torch.cat([8**0.5 * updated, own_map(updated), frozen_map(frozen)], dim=1) / 10**0.5
+
+    images = learned(updated_images, expert.image_map, frozen_images, expert.frozen_image_map)
+    texts = learned(updated_texts, expert.text_map, frozen_texts, expert.frozen_text_map)
+    of_texts, of_images = expert.text_hubness(texts), expert.image_hubness(images)
+    hubness = of_texts.clamp(-1 / 8, 1 / 8)[:, None] + of_images.clamp(-1 / 8, 1 / 8)
+    assert hubness.abs().max() > 1e-3
+    assert expert.frozen_text_map.change.any()
+    refined_images = expert.refine_embeddings("image", updated_images, frozen_images)
+    refined_texts = expert.refine_embeddings("text", updated_texts, frozen_texts)
+    expected = texts @ images.T + 0.1 * frozen_texts @ frozen_images.T - 0.5 * hubness
+    assert_close(refined_texts @ refined_images.T, expected)
+    assert_close(refined_texts.square().sum(1), torch.full((4,), 2.125))
+    assert_close(refined_images.square().sum(1), torch.full((4,), 1.135))
+
+    expert.is_familiar.limit.zero_()
+    unfamiliar = F.normalize(expert.refine_embeddings("image", updated_images, frozen_images))
+    assert_close(refined_texts @ unfamiliar.T, frozen_texts @ frozen_images.T)
+
+
+def test_with_one_map_a_score_is_three_cosines_and_an_unfamiliar_images_is_the_frozen_one(small):
+    built = parts.build(small("clip", "lpi_plus", **ONE_MAP))
     expert, examples = built.learn(built.dataset.tasks[0]), built.examples("test")[:4]
     frozen_images, frozen_texts = outputs(built, None, examples)
     frozen = frozen_texts @ frozen_images.T
     images, texts = outputs(built, expert.train(), examples)
     mapped = expert.text_map(texts) @ expert.image_map(images).T
-    learned = (2 * texts @ images.T + mapped) / 3
+    learned = (4 * texts @ images.T + mapped) / 5
 
     expert.eval().is_familiar.limit.fill_(torch.inf)
     images, texts = outputs(built, expert, examples)
@@ -114,7 +171,23 @@ def test_an_untrained_expert_ranks_as_the_frozen_model_does(small):
     expert, examples = built.begin().eval(), built.examples("test")[:4]
     frozen_images, frozen_texts = outputs(built, None, examples)
     images, texts = outputs(built, expert, examples)
-    assert_close(texts @ images.T, 1.1 / (2 * 1.01) ** 0.5 * frozen_texts @ frozen_images.T)
+    ratios = (texts @ images.T) / (frozen_texts @ frozen_images.T)
+    assert ratios.min() > 0
+    assert ratios.max() / ratios.min() < 1.001
+
+
+@pytest.mark.parametrize("similar", [(), (0,), (0, 1)])
+def test_a_task_starts_from_the_latest_expert_that_finds_its_images_familiar(small, similar):
+    three_tasks = {"dataset.task_names": "[vehicle, animal, food]"}
+    built = parts.build(small("clip", "lpi_plus", **three_tasks))
+    earlier = [built.learn(task) for task in built.dataset.tasks[:2]]
+    for number, own in enumerate(earlier):
+        own.is_familiar.limit.fill_(torch.inf if number in similar else 0)
+    expert = built.begin(built.dataset.tasks[2])
+    built.trainer(expert)
+    if similar:
+        assert expert_digest(expert) == expert_digest(earlier[similar[-1]])
+    assert any(up.any() for up in expert.up.values()) == bool(similar)
 
 
 def test_pairs_give_each_text_its_own_image(small):
@@ -127,6 +200,8 @@ def test_pairs_give_each_text_its_own_image(small):
     assert len(pairs.images) == len(examples) - 2
     assert_close(pairs.images[pairs.image_of_text], images)
     assert_close(pairs.texts, texts)
+    pairs = built.data().pairs(None)
+    assert_close([pairs.images[pairs.image_of_text], pairs.texts], outputs(built, None, examples))
 
     built = parts.build(small("owlvit", "lora"))
     expert = built.begin()
@@ -159,4 +234,4 @@ def test_tables_count_the_maps_as_trained(small):
         for maps in (True, False)
     )
     width = len(with_maps.image_map.mean)
-    assert with_maps.count_trained() - without.count_trained() == 2 * width * (width + 1)
+    assert with_maps.count_trained() - without.count_trained() == 4 * width * (width + 1)
