@@ -70,13 +70,16 @@ eval:
   retention: []
   batch_size: null
 options:
+  updated_weight: 4.0
+  frozen_maps: true
+  hubness_weight: 0.5
+  fallback: true
   rank: 4
   layers: 4
   mlp: false
   inherit: true
   place_gain: 1.5
   maps: true
-  updated_weight: 2.0
-  fallback: true
+  inherit_if_familiar: true
 router_options: {}
 backbone_options: {}
