@@ -8,7 +8,7 @@ per_backbone:
       l2p: {train: {rate: 0.009}}
       lpi_m: {train: {rate: 0.2}}
       lpi_p: {train: {rate: 0.05}}
-      lpi_plus: {train: {rate: 0.003}}
+      lpi_plus: {train: {rate: 0.003}}  # from trials with six layers
       lora: {train: {rate: 0.003}}
       joint_lora: {train: {rate: 0.003}}
       first_task: {train: {rate: 0.001}}
