@@ -171,9 +171,8 @@ def test_an_untrained_expert_ranks_as_the_frozen_model_does(small):
     expert, examples = built.begin().eval(), built.examples("test")[:4]
     frozen_images, frozen_texts = outputs(built, None, examples)
     images, texts = outputs(built, expert, examples)
-    ratios = (texts @ images.T) / (frozen_texts @ frozen_images.T)
-    assert ratios.min() > 0
-    assert ratios.max() / ratios.min() < 1.001
+    lengths = (2.125 * 1.135) ** 0.5  # of a text's embedding and an image's, before scaling
+    assert_close(texts @ images.T, 1.1 / lengths * frozen_texts @ frozen_images.T)
 
 
 @pytest.mark.parametrize("similar", [(), (0,), (0, 1)])
