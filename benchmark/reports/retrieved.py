@@ -65,20 +65,22 @@ def _strips(run: Scores, key: Key) -> dict[tuple[str, str], Image.Image]:
     strips = {}
     for row, images in zip(rows, found.tolist(), strict=True):
         query = captions[row]
-        described = {other.image for other in captions if _is_same(run, other, query)}
         tiles = [
-            _tile(run.thumbnail(found_thumbnail(split, n)), gallery[n].image in described)
+            _tile(run.thumbnail(found_thumbnail(split, n)), _is_right(run, gallery[n], query))
             for n in images
         ]
         strips[query.task, str(query.text)] = Image.fromarray(np.hstack(tiles))
     return strips
 
 
-def _is_same(run: Scores, caption: Query, query: Query) -> bool:
-    """Whether the caption's image is a right answer to the query."""
+def _is_right(run: Scores, found: Query, query: Query) -> bool:
+    """Whether an image is a right answer to a caption, by the rule that the run was scored with."""
     if run.identity["eval.match"] == "pair":
-        return caption is query
-    return text_key(str(caption.text)) == text_key(str(query.text))
+        return found.image == query.image
+    captions = run.queries[query.split, query.direction]
+    words = text_key(str(query.text))
+    described = {c.copy_of or c.image for c in captions if text_key(str(c.text)) == words}
+    return (found.copy_of or found.image) in described
 
 
 def _tile(image: Image.Image, is_right: bool) -> Any:

@@ -22,6 +22,7 @@ def query_files(
     rows = []
     thumbnails = {}
     for (split, direction), examples in queries.items():
+        first_ids: dict[str, str] = {}  # by digest
         for task, grouped in itertools.groupby(examples, key=lambda example: example.task):
             group = list(grouped)
             pictures = list({e.picture.digest: e.picture for e in group}.values())
@@ -34,6 +35,8 @@ def query_files(
                     row.text, row.spans = text
                 if box:
                     row.size = picture.size
+                if first_ids.setdefault(picture.digest, picture.id) != picture.id:
+                    row.copy_of = first_ids[picture.digest]
                 if picture.digest in thumbnails:
                     _, row.thumbnail = thumbnails[picture.digest]
                 rows.append(row)

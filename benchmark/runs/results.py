@@ -101,6 +101,7 @@ class Query(msgspec.Struct, omit_defaults=True, gc=False):
     kind: str | None = None  # of a generated expression
     kinds: tuple[str, ...] | None = None  # of a written one, in a pack, which has no texts
     thumbnail: str | None = None
+    copy_of: str | None = None  # the first image of the split that has the same bytes
 
 
 def outcomes_file(stage: int) -> str:

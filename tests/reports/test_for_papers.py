@@ -20,6 +20,7 @@ from benchmark.reports.main_tables import main_table, side_by_side
 from benchmark.reports.retrieved import retrieved_grids
 from benchmark.reports.table_file import read_table_file
 from benchmark.reports.verdict import leaders
+from tests.support import formats
 from tests.support.commands import call
 
 PUBLISHED = Path(__file__).parents[2] / "results/published"
@@ -232,3 +233,17 @@ def test_the_retrieval_examples_show_the_best_images(small):
         "animal",
         "vehicle",
     ]
+
+
+@pytest.mark.parametrize(("match", "framed"), [("content", 3), ("pair", 1)])
+def test_the_retrieval_examples_frame_copies_where_the_scores_count_them(small, match, framed):
+    table = []
+    for number, split in enumerate(["train"] * 2 + ["test"] * 3):
+        formats.photo(min(number, 2)).save(f"{number}.png")
+        table.append([f"{number}.png", f"photo {number}", "all", split])
+    data = formats.table(Path.cwd(), table, formats.HEADER[:4])
+    own = {"suite": formats.own_suite("retrieval"), "data": data, "eval.match": match}
+    scores = api.run(**small("siglip", "zero_shot", **own))
+    (chart,) = retrieved_grids(comparisons([scores])[0], ("test", "t2i"))
+    tiles = np.hsplit(chart.figure.axes[0].images[0].get_array(), 3)
+    assert sum(tile[0, 0].tolist() != [255] * 3 for tile in tiles) == framed
