@@ -14,7 +14,7 @@ from benchmark.engine.memo import expert_digest
 from benchmark.errors import BenchmarkError
 from benchmark.method import EmbeddedPairs
 from benchmark.runs.results import Results
-from methods import _maps
+from methods import _hubness, _maps
 from methods._familiarity import Familiarity
 from methods._hubness import Hubness
 from tests.methods.test_baselines import outputs
@@ -119,6 +119,15 @@ def test_hubness_keeps_far_fewer_centres_than_queries(queries, centres):
     hubness.fit(torch.eye(WIDTH), F.normalize(torch.randn(queries, WIDTH)))
     assert hubness.centres.any(1).sum() == centres
     assert hubness(torch.eye(WIDTH)).isfinite().all()
+
+
+@given(st.integers(1, 100_000))
+def test_thinning_keeps_a_small_task_whole_and_spans_a_large_one(count):
+    kept = _hubness.thinned(torch.arange(count))
+    assert min(count, 5_000) <= len(kept) <= 10_000
+    assert count > 10_000 or len(kept) == count
+    assert kept[0] == 0
+    assert kept[-1] >= 0.999 * (count - 1)
 
 
 def test_a_score_is_four_cosines_less_the_hubness_of_both(small):
