@@ -16,6 +16,7 @@ from benchmark.data.loading import load_dataset
 from benchmark.engine.launch import run
 from benchmark.routing.kmeans import NearestCentre
 from benchmark.utils.storage import Cache
+from methods._hubness import Hubness, thinned
 from speed.plain import PLAIN, Plain
 from tests.support import parts
 from tests.support.parts import BACKBONES
@@ -154,3 +155,18 @@ def test_deformable_convolution(measure, kind, side):
             return torch.nn.functional.linear(read_taps(cells.to(runtime.dtype), *read), matrix)
 
     assert measure(lambda: torch.autograd.grad(forward().sum(), maps), 1, rounds=5)[0].any()
+
+
+@pytest.mark.parametrize("texts", [2_500, 250_000])
+def test_hubness(measure, texts):
+    """LPI+'s fit for both modalities, on embeddings of its width with CLIP."""
+    width = 3 * 512
+    images, captions = (torch.randn(count, width) / width**0.5 for count in (texts // 5, texts))
+
+    def fit():
+        Hubness(width).fit(thinned(images), queries=thinned(captions))
+        hubness = Hubness(width)
+        hubness.fit(thinned(captions), queries=thinned(images))
+        return hubness
+
+    assert measure(fit, 1).centres.any()
