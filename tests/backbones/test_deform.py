@@ -33,3 +33,22 @@ def test_it_equals_torchvisions_operator_forward_and_backward(height, width, str
     assert_close(
         *(torch.autograd.grad(x, inputs, direction) for x in (actual, expected)), atol=1e-4, rtol=0
     )
+
+
+def test_compiled_it_gives_the_same_and_keeps_no_copy_of_the_rows_that_it_reads():
+    torch.manual_seed(0)
+    cells = torch.randn(25, 2, 64, requires_grad=True)
+    offsets, mask = torch.randn(25, 2, 18), torch.rand(25, 2, 9)
+    indices, weights = neighbours_of_taps(Sampling.of_map(5, 5, stride=1), offsets, mask)
+    weights.requires_grad_()
+    # This backend chooses what to keep as the default one does, and needs no C++ compiler.
+    compiled = torch.compile(read_taps, backend="aot_eager_decomp_partition", fullgraph=True)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+        actual = compiled(cells, indices, weights)
+    assert max(tensor.numel() for tensor in kept) == cells.numel()
+
+    expected = read_taps(cells, indices, weights)
+    assert_close(actual, expected)
+    direction = torch.randn_like(expected)
+    assert_close(*(torch.autograd.grad(x, [cells, weights], direction) for x in (actual, expected)))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 
 class Sampling(NamedTuple):
@@ -71,10 +72,18 @@ def _neighbours(position: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
 
 def _weighted_rows(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
     """For each row of indices, the sum of those rows of the table, times their weights."""
-    if torch.compiler.is_compiling():  # The compiler fuses the plain formula into one kernel.
-        return (table.float()[indices] * weights[..., None]).sum(1).to(table.dtype)
-    summed: Tensor = _Gather.apply(table, indices, weights.to(table.dtype))
+    summed: Tensor
+    if torch.compiler.is_compiling():
+        # The compiler fuses the plain formula into one kernel. Without the checkpoint it would
+        # keep every row that is read for the backward pass: 36 for each output cell.
+        summed = checkpoint(_plain_weighted_rows, table, indices, weights, use_reentrant=False)
+    else:
+        summed = _Gather.apply(table, indices, weights.to(table.dtype))
     return summed
+
+
+def _plain_weighted_rows(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    return (table.float()[indices] * weights[..., None]).sum(1).to(table.dtype)
 
 
 class _Gather(torch.autograd.Function):
