@@ -1,5 +1,6 @@
 """Each method's family, and the colour and marker that it has in every report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,16 @@ def family(variant: Variant) -> str:
     return next((name for name, own in _FAMILIES.items() if variant.method in own), OTHERS)
 
 
+def control_rows(variants: Sequence[Variant]) -> list[int]:
+    """Controls do not compete, so no table marks one of these rows as the best."""
+    return [row for row, variant in enumerate(variants) if family(variant) == CONTROLS]
+
+
 def by_family(variants: list[Variant]) -> list[Variant]:
     def place(variant: Variant) -> tuple[int, int]:
         members = _FAMILIES.get(family(variant), [])
-        is_listed = variant.method in members
-        return _ORDER.index(family(variant)), members.index(variant.method) if is_listed else len(
-            members
-        )
+        within = members.index(variant.method) if variant.method in members else len(members)
+        return _ORDER.index(family(variant)), within
 
     return sorted(variants, key=place)
 

@@ -11,7 +11,7 @@ from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError, unknown_name
 from benchmark.reports.columns import COSTS, RUN_COUNT, SCORES, Cost
 from benchmark.reports.comparisons import Comparison, Variant, legend_of
-from benchmark.reports.families import CONTROLS, by_family, family
+from benchmark.reports.families import CONTROLS, by_family, control_rows, family
 from benchmark.reports.formatting import Cell, Mean, Table
 from benchmark.reports.table_file import RowChoice, TableFile
 from benchmark.runs.recall import DIRECTIONS, Key
@@ -63,7 +63,7 @@ def main_table(comparisons: Sequence[Comparison], file: TableFile | None = None)
         caption=file.caption or _caption(comparisons),
         columns={"Method": None},
         rows=[[row.name] for row in rows],
-        unranked=[number for number, row in enumerate(rows) if family(row.first) == CONTROLS],
+        unranked=control_rows([row.first for row in rows]),
         groups=[row.group for row in rows],
     )
     spans = {}

@@ -10,6 +10,7 @@ from benchmark.errors import first_few
 from benchmark.reports.columns import COSTS, SCORES, score
 from benchmark.reports.comparisons import Comparison, Variant, shown_value
 from benchmark.reports.contrasts import Contrasts
+from benchmark.reports.families import by_family, control_rows
 from benchmark.reports.formatting import Cell, Mean, Table
 from benchmark.runs.metrics import summarise
 from benchmark.runs.recall import KS, Key
@@ -22,7 +23,7 @@ _MEASURES = ("backward_transfer", "transfer", "stale_index")
 
 def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
     """Those that need no per-query outcomes."""
-    yield _scores("results", "Final recall and forgetting (F)", comparison.main, key)
+    yield _scores("results", "Final recall and forgetting (F)", by_family(comparison.main), key)
     remaining = [variant for variant in comparison.variants if variant.changes]
     for method, setting in dict.fromkeys((v.method, name) for v in remaining for name in v.changes):
         swept = comparison.along(method, setting)
@@ -55,7 +56,7 @@ def _settings(comparison: Comparison) -> Iterator[Table]:
     if names:
         rows: list[list[Cell]] = [
             [variant.label, *(shown_value(n, variant.settings.get(n, "n/a")) for n in names)]
-            for variant in comparison.variants
+            for variant in by_family(comparison.variants)
         ]
         caption = "Every setting that differs between the rows. n/a: it has no effect there."
         yield Table("settings", caption, dict.fromkeys(["Method", *names]), rows)
@@ -104,12 +105,12 @@ def _scores(
     single = {task for v in variants for task in v.runs[0].provenance.untrainable_tasks}
     if single:
         caption += f" {ONE_PHOTO}: {first_few(sorted(single))}."
-    return Table(name, caption, columns, rows, _privileged(variants))
+    return Table(name, caption, columns, rows, control_rows(variants))
 
 
 def _measures(comparison: Comparison, key: Key) -> Iterator[Table]:
     """The further measures that any run has. Each retention set gets a column of its own."""
-    variants = comparison.main
+    variants = by_family(comparison.main)
     columns = {
         SCORES[measure].heading: [score(variant, key, 1, measure) for variant in variants]
         for measure in _MEASURES
@@ -126,16 +127,12 @@ def _measures(comparison: Comparison, key: Key) -> Iterator[Table]:
         rows: list[list[Cell]] = [[variant.label, *means] for variant, *means in cells]
         headings: dict[str, Any] = {"Method": None, **dict.fromkeys(measured, max)}
         caption = f"Transfer between tasks and beyond them, in R@1. {_SPREAD}."
-        yield Table("transfer", caption, headings, rows, _privileged(variants))
+        yield Table("transfer", caption, headings, rows, control_rows(variants))
 
 
 def _value_of(variant: Variant, setting: str) -> str:
     value = str(variant.runs[0].identity[setting])
     return f"{value}, {variant.privilege}" if variant.privilege else value
-
-
-def _privileged(variants: Sequence[Variant]) -> list[int]:
-    return [row for row, variant in enumerate(variants) if variant.privilege]
 
 
 def _by_task(comparison: Comparison, key: Key) -> Table:
@@ -144,17 +141,15 @@ def _by_task(comparison: Comparison, key: Key) -> Table:
             [run.recall[key][0, -1, run.tasks.index(task)] for run in variant.runs]
         )
 
+    variants = by_family(comparison.main)
     rows: list[list[Cell]] = []
     for index, task in enumerate(comparison.first.tasks):
         has_queries = not np.isnan(comparison.first.recall[key][0, :, index]).all()
         if has_queries:
-            rows.append([task, *(final_recall(variant, task) for variant in comparison.main)])
-    labels = [variant.label for variant in comparison.main]
+            rows.append([task, *(final_recall(variant, task) for variant in variants)])
+    labels = [variant.label for variant in variants]
     # Two methods can share a label, and a column needs a name of its own.
-    names = [
-        v.label if labels.count(v.label) == 1 else f"{v.label} ({v.method})"
-        for v in comparison.main
-    ]
+    names = [v.label if labels.count(v.label) == 1 else f"{v.label} ({v.method})" for v in variants]
     return Table("tasks", "Final R@1 of each task.", dict.fromkeys(["Task", *names]), rows)
 
 
@@ -173,7 +168,7 @@ def query_tables(
 
 def _differences(comparison: Comparison, contrasts: Contrasts, baseline: Variant) -> Table:
     rows: list[list[Cell]] = []
-    for variant in comparison.variants:
+    for variant in by_family(comparison.variants):
         if variant is not baseline:
             intervals = [contrasts.difference(variant, baseline, k) for k in KS]
             rows.append([variant.label, len(variant.runs), *intervals])
@@ -186,7 +181,7 @@ def _differences(comparison: Comparison, contrasts: Contrasts, baseline: Variant
 
 def _forgetting(comparison: Comparison, key: Key) -> Table:
     rows: list[list[Cell]] = []
-    for variant in comparison.main:
+    for variant in by_family(comparison.main):
         total = np.array([run.summary[key][1]["forgetting"] for run in variant.runs])
         ideal = [summarise(run.tables.true_task_recall[key][0]).forgetting for run in variant.runs]
         parts = [Mean.over_runs(list(values)) for values in (total, ideal, total - ideal)]
@@ -199,7 +194,7 @@ def _forgetting(comparison: Comparison, key: Key) -> Table:
 def _routing(comparison: Comparison, key: Key) -> Iterator[Table]:
     """A row for every variant that routes, so that routers stand side by side."""
     rows: list[list[Cell]] = []
-    for variant in comparison.variants:
+    for variant in by_family(comparison.variants):
         accuracy = Mean.over_runs([run.routed_right(key) for run in variant.runs])
         if not math.isnan(accuracy.mean):
             scores = [score(variant, key, 1, column) for column in ("final", "routing_cost")]
@@ -211,8 +206,9 @@ def _routing(comparison: Comparison, key: Key) -> Iterator[Table]:
 
 
 def _by_kind(comparison: Comparison, contrasts: Contrasts) -> Table:
+    variants = by_family(comparison.main)
     rows: list[list[Cell]] = []
-    for variant in comparison.main:
+    for variant in variants:
         hits = contrasts.sample(variant).values  # (runs, queries)
         means = [
             Mean.over_runs(hits[:, mask].mean(1).tolist()) for mask in contrasts.kinds.values()
@@ -220,4 +216,4 @@ def _by_kind(comparison: Comparison, contrasts: Contrasts) -> Table:
         rows.append([variant.label, *means])
     headings = {f"{kind} ({mask.sum()})": max for kind, mask in contrasts.kinds.items()}
     caption = "Final R@1 by kind of expression, with their numbers."
-    return Table("kinds", caption, {"Method": None, **headings}, rows, _privileged(comparison.main))
+    return Table("kinds", caption, {"Method": None, **headings}, rows, control_rows(variants))

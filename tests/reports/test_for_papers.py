@@ -19,6 +19,7 @@ from benchmark.reports.loss_curves import loss_curves
 from benchmark.reports.main_tables import main_table, side_by_side
 from benchmark.reports.retrieved import retrieved_grids
 from benchmark.reports.table_file import read_table_file
+from benchmark.reports.tables import recall_tables
 from benchmark.reports.verdict import leaders
 from tests.support import formats
 from tests.support.commands import call
@@ -187,6 +188,16 @@ def test_report_writes_the_runs_and_a_document_of_the_users_table(monkeypatch):
     )
     if shutil.which("pdflatex"):
         subprocess.run(["pdflatex", "-halt-on-error", "out/tables.tex"], check=True, input=b"")
+
+
+def test_the_detailed_tables_order_and_rank_their_rows_as_the_main_one_does():
+    (domains,) = comparisons(find_runs([PUBLISHED / "domains"]))
+    main = main_table([domains])
+    tables = {table.name: table for table in recall_tables(domains, ("test", "t2i"))}
+    assert len(main.unranked) >= 2
+    for table in tables["results"], tables["transfer"]:
+        assert [row[0] for row in table.rows] == [row[0] for row in main.rows]
+        assert table.unranked == main.unranked
 
 
 def test_every_built_in_method_has_a_family_and_a_look_of_its_own():
