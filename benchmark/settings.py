@@ -173,7 +173,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         Weight | None, "memory for images between epochs (null: 2, or 8 with a GPU)"
     ] = None
     compile: Annotated[bool, "on a GPU, compile the backbone's layers for training"] = False
-    cuda_graphs: Annotated[bool, "on a GPU, record training steps and replay them"] = False
+    cuda_graphs: Annotated[
+        bool | None, "on a GPU, record training steps and replay them (null: for built-in code)"
+    ] = None
     cache: Annotated[str | None, "folder for features and checks (default: the user's)"] = None
     log: Annotated[
         Literal["tensorboard", "wandb"] | None, "also send losses and recall to this tool"

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from benchmark.compute.cuda_graphs import StepGraphs
+from benchmark.config.classes import is_built_in
 from benchmark.errors import BenchmarkError
 from benchmark.method import Expert, Losses, Method, Step
+from benchmark.settings import Settings
 from benchmark.tracks.base import Track
 from benchmark.utils import progress
 
@@ -18,6 +20,13 @@ StepLosses = Callable[[str, Step], Losses]  # `Method.output_losses` or `Method.
 
 def pays_for_outputs(method: Method) -> bool:
     return method.defines("output_losses") or method.defines("reference_losses")
+
+
+def _wants_graphs(settings: Settings) -> bool:
+    """Outside code has to ask. It may read changing state that `_plain_state` does not see."""
+    if settings.cuda_graphs is not None:
+        return settings.cuda_graphs
+    return is_built_in("method", settings.method) and is_built_in("backbone", settings.backbone)
 
 
 def _plain_state(expert: Expert) -> Hashable:
@@ -65,7 +74,7 @@ class Gradients:
         self.graphs = StepGraphs(self.parameters)
         # A recording repeats a step's kernels, and none of the Python that chose them.
         can_be_recorded = expert.thread_safe and not pays_for_outputs(method)
-        if not (self.runtime.on_cuda and track.settings.cuda_graphs and can_be_recorded):
+        if not (self.runtime.on_cuda and _wants_graphs(track.settings) and can_be_recorded):
             self.graphs.give_up()
 
     def compute(self, batch: Any, reference_batch: Any = None) -> Losses:

@@ -1,5 +1,7 @@
 """The GPU path, on seeded weights. The parity tests run on a GPU too."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -104,10 +106,19 @@ def losses_of_three_epochs(flags, before_epoch=lambda expert: None):
 def test_recorded_steps_train_as_plain_ones_do(small, backbone, method, precision):
     flags = small(backbone, method, device="cuda", precision=precision, epochs=3, batch_size=3)
     flags |= {"train.rate": 1e-3, "train.warmup_steps": 0}
-    recorded, count = losses_of_three_epochs(flags | {"cuda_graphs": True})
-    plain, none = losses_of_three_epochs(flags)
-    assert count >= 2 > 0 == none  # A whole batch, and the short last one.
+    recorded, count = losses_of_three_epochs(flags)
+    plain, none = losses_of_three_epochs(flags | {"cuda_graphs": False})
+    # A whole batch, and the short last one. GLIP's short ones differ in their texts' width.
+    assert count >= (1 if backbone == "glip" else 2)
+    assert none == 0
     assert recorded == pytest.approx(plain, rel=1e-2)
+
+
+def test_an_outside_method_is_recorded_only_on_request(small):
+    Path("mine.py").write_text("from methods import lora\nclass Mine(lora.Lora): pass\n")
+    flags = small("clip", "mine.py", device="cuda", epochs=3, batch_size=2)
+    assert losses_of_three_epochs(flags)[1] == 0
+    assert losses_of_three_epochs(flags | {"cuda_graphs": True})[1] > 0
 
 
 def test_a_changed_attribute_is_noticed_and_a_hook_that_waits_is_not_recorded(small, capsys):
@@ -120,8 +131,8 @@ def test_a_changed_attribute_is_noticed_and_a_hook_that_waits_is_not_recorded(sm
 
     flags = small("clip", "s_prompts", device="cuda", epochs=3, batch_size=2)
     for change, count in ((scaled_by_epoch, 3), (waiting, 0)):
-        plain, _ = losses_of_three_epochs(flags, change)
-        recorded = losses_of_three_epochs(flags | {"cuda_graphs": True}, change)
+        plain, _ = losses_of_three_epochs(flags | {"cuda_graphs": False}, change)
+        recorded = losses_of_three_epochs(flags, change)
         assert recorded == (pytest.approx(plain, rel=1e-3), count)
     assert "without CUDA graphs" in capsys.readouterr().err
 
