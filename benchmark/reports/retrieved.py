@@ -65,22 +65,23 @@ def _strips(run: Scores, key: Key) -> dict[tuple[str, str], Image.Image]:
     strips = {}
     for row, images in zip(rows, found.tolist(), strict=True):
         query = captions[row]
+        right = _right_images(run, query)
         tiles = [
-            _tile(run.thumbnail(found_thumbnail(split, n)), _is_right(run, gallery[n], query))
+            _tile(run.thumbnail(found_thumbnail(split, n)), gallery[n].image in right)
             for n in images
         ]
         strips[query.task, str(query.text)] = Image.fromarray(np.hstack(tiles))
     return strips
 
 
-def _is_right(run: Scores, found: Query, query: Query) -> bool:
-    """Whether an image is a right answer to a caption, by the rule that the run was scored with."""
+def _right_images(run: Scores, query: Query) -> set[str]:
+    """The right answers to a caption, by the rule that the run was scored with."""
     if run.identity["eval.match"] == "pair":
-        return found.image == query.image
+        return {query.image}
     captions = run.queries[query.split, query.direction]
     words = text_key(str(query.text))
     described = {c.copy_of or c.image for c in captions if text_key(str(c.text)) == words}
-    return (found.copy_of or found.image) in described
+    return {c.image for c in captions if (c.copy_of or c.image) in described}
 
 
 def _tile(image: Image.Image, is_right: bool) -> Any:
