@@ -58,7 +58,7 @@ def test_sweep_and_report_take_a_file_beside_the_sweep_file(small):
     shutil.rmtree("idea")
     assert call("report", "runs", out="report", baseline="lpi_p.py")[0] == 0
     (table,) = Path("report/tables").glob("*t2i-results.csv")
-    assert [row["Method"] for row in rows(table)] == ["Fading prompts (sparsity 0.5)", "LPI-P"]
+    assert [row["Method"] for row in rows(table)] == ["LPI-P", "Fading prompts (sparsity 0.5)"]
 
 
 def test_an_edit_to_the_file_or_to_what_it_imports_is_another_run(small):
