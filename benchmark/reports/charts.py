@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from benchmark.reports.columns import parameters, score
 from benchmark.reports.comparisons import Comparison, Variant
-from benchmark.reports.families import by_family, family, style
+from benchmark.reports.families import style
 from benchmark.reports.figures import BARS, Chart, add_legend, panel_title, panels, short
 from benchmark.runs.recall import KS, Key
 
@@ -22,7 +22,7 @@ _MOST_NUMBERED_CELLS = 1000  # in one figure; more could not be read
 
 
 def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
-    variants = by_family(comparison.main)
+    variants = comparison.main
     yield _over_stages(variants, key)
     yield _heat_maps(variants, key)
     if len(variants) > 1:
@@ -37,7 +37,9 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
     if not comparison.provenance.imported:
         routed = [v for v in comparison.main if v.runs[0].last(key, "route") is not None]
         if routed:
-            yield _confusion(routed[-1], key)
+            # The last that competes is the user's own method, or else the paper's.
+            competing = [variant for variant in routed if not variant.is_control]
+            yield _confusion((competing or routed)[-1], key)
 
 
 def _over_stages(variants: Sequence[Variant], key: Key) -> Chart:
@@ -47,7 +49,7 @@ def _over_stages(variants: Sequence[Variant], key: Key) -> Chart:
         frozen = [variant for variant in variants if not variant.learns]
         groups = {}
         for variant in (variant for variant in variants if variant.learns):
-            groups.setdefault(family(variant), list(frozen)).append(variant)
+            groups.setdefault(variant.family, list(frozen)).append(variant)
     size = (6.5, 3) if len(groups) == 1 else (4.2, 2.4)
     figure, all_axes = panels(len(groups), size, 2)
     for axes, (title, members) in zip(all_axes, groups.items(), strict=True):
@@ -121,10 +123,11 @@ def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
     figure, all_axes = panels(len(variants), size, per_row)
     has_one_order = len({tuple(variant.runs[0].tasks) for variant in variants}) == 1
     stages = [str(stage + 1) for stage in range(task_count)]
+    last_row = (len(variants) - 1) // per_row
     for place, (axes, variant) in enumerate(zip(all_axes, variants, strict=True)):
         tasks = variant.runs[0].tasks
         recall = np.mean([run.recall[key][0] for run in variant.runs if run.tasks == tasks], 0)
-        is_lowest = place + per_row >= len(variants)
+        is_lowest = place // per_row == last_row
         is_leftmost = place % per_row == 0
         columns = tasks if is_lowest or not has_one_order else []
         image = _grid(axes, recall, columns, stages if is_leftmost else [], numbered)

@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmark.config import catalog, yaml_files
 from benchmark.errors import BenchmarkError
+from benchmark.reports import families
 from benchmark.reports.scores import Scores
 from benchmark.runs.files import PACK_SUFFIX
 from benchmark.runs.identity import is_measure
@@ -103,12 +104,26 @@ class Variant:
         return self.runs[0].provenance.privilege
 
     @property
+    def family(self) -> str:
+        """A run that breaks the protocol is a control, whatever its method."""
+        return families.CONTROLS if self.privilege else families.family_of(self.method)
+
+    @property
+    def is_control(self) -> bool:
+        return self.family == families.CONTROLS
+
+    @property
+    def position(self) -> tuple[int, int, str]:
+        """Its place among the rows of every table and the lines of every chart."""
+        return families.position(self.family, self.method)
+
+    @property
     def learns(self) -> bool:
         return bool(self.runs[0].provenance.trained_parameters)
 
 
 class Comparison:
-    """Runs that may share a table. `variants` are its rows, and `main` has one a method."""
+    """Runs that may share a table. `variants` are its rows in order; `main` has one a method."""
 
     def __init__(self, runs: Sequence[Scores]) -> None:
         self.first = runs[0]
@@ -122,7 +137,7 @@ class Comparison:
         for run in runs:
             by_method[run.identity["method"], run.identity.get(_SOURCE)].append(run)
         self.variants = [variant for group in by_method.values() for variant in _variants(group)]
-        self.variants.sort(key=lambda variant: (variant.learns, _table_position(variant.method)))
+        self.variants.sort(key=lambda variant: variant.position)
         self.main = [variant for variant in self.variants if not variant.changes]
         for variant in self.main:
             variant.unusual = {
@@ -159,7 +174,7 @@ class Comparison:
         for variant in self.variants:
             for name, value in variant.settings.items():
                 values[name].add(repr(value))
-        return [name for name, distinct in values.items() if len(distinct) > 1]
+        return sorted(name for name, distinct in values.items() if len(distinct) > 1)
 
     @property
     def title(self) -> str:
@@ -191,14 +206,6 @@ class Comparison:
         ]
         same_source = [variant for variant in matching if variant.source == matching[0].source]
         return {variant.runs[0].identity.get(setting): variant for variant in same_source}
-
-
-def _table_position(method: str) -> tuple[bool, int, str]:
-    """The paper's baselines first and its own method last, with any others before that."""
-    order = list(ROLES.values())
-    is_proposed = method == order[-1]
-    position = order.index(method) if method in order else len(order)
-    return is_proposed, position, method
 
 
 def _plainness(run: Scores) -> tuple[object, ...]:
@@ -308,6 +315,11 @@ def _give_distinct_names(found: Sequence[Comparison]) -> None:
         name = "-".join(words.split())
         taken[name] += 1
         comparison.name = name if taken[name] == 1 else f"{name}-{taken[name]}"
+
+
+def control_rows(variants: Sequence[Variant]) -> list[int]:
+    """Controls do not compete, so no table marks one of these rows as the best."""
+    return [row for row, variant in enumerate(variants) if variant.is_control]
 
 
 def legend_of(variants: Iterable[Variant]) -> str:

@@ -1,11 +1,9 @@
 """Each method's family, and the colour and marker that it has in every report."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmark.config import yaml_files
-from benchmark.reports.comparisons import Variant
 from benchmark.utils.storage import derived_seed
 
 _FAMILIES: dict[str, list[str]] = yaml_files.read(Path(__file__).with_suffix(".yaml"))
@@ -21,25 +19,15 @@ _OTHER_COLOURS = ("#882255", "#332288", "#44AA99", "#AA4499", "#117733", "#CC331
 _OTHER_MARKERS = "*P^<>hXp"
 
 
-def family(variant: Variant) -> str:
-    """A run that breaks the protocol is a control, whatever its method."""
-    if variant.privilege:
-        return CONTROLS
-    return next((name for name, own in _FAMILIES.items() if variant.method in own), OTHERS)
+def family_of(method: str) -> str:
+    return next((name for name, members in _FAMILIES.items() if method in members), OTHERS)
 
 
-def control_rows(variants: Sequence[Variant]) -> list[int]:
-    """Controls do not compete, so no table marks one of these rows as the best."""
-    return [row for row, variant in enumerate(variants) if family(variant) == CONTROLS]
-
-
-def by_family(variants: list[Variant]) -> list[Variant]:
-    def place(variant: Variant) -> tuple[int, int]:
-        members = _FAMILIES.get(family(variant), [])
-        within = members.index(variant.method) if variant.method in members else len(members)
-        return _ORDER.index(family(variant)), within
-
-    return sorted(variants, key=place)
+def position(family: str, method: str) -> tuple[int, int, str]:
+    """For sorting. Methods that a family does not list follow its own, by name."""
+    members = _FAMILIES.get(family, [])
+    within = members.index(method) if method in members else len(members)
+    return _ORDER.index(family), within, method
 
 
 def style(method: str, with_lines: bool = True) -> dict[str, Any]:

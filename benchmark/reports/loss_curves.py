@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from benchmark.reports.comparisons import Comparison
-from benchmark.reports.families import by_family
 from benchmark.reports.figures import Chart, panel_title, panels, short
 from benchmark.reports.scores import Scores
 
@@ -15,7 +14,7 @@ _MARKERS = "os^Dv"
 
 
 def loss_curves(comparison: Comparison) -> Iterator[Chart]:
-    trained = [variant for variant in by_family(comparison.main) if variant.learns]
+    trained = [variant for variant in comparison.main if variant.learns]
     if not trained:
         return
     figure, all_axes = panels(len(trained), (2.1, 1.7) if len(trained) > 2 else (3.2, 2.4), 4)

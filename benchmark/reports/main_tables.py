@@ -10,8 +10,8 @@ from benchmark.config.resolve import FIELDS
 from benchmark.config.yaml_files import plain_key
 from benchmark.errors import BenchmarkError, unknown_name
 from benchmark.reports.columns import COSTS, RUN_COUNT, SCORES, Cost
-from benchmark.reports.comparisons import Comparison, Variant, legend_of
-from benchmark.reports.families import CONTROLS, by_family, control_rows, family
+from benchmark.reports.comparisons import Comparison, Variant, control_rows, legend_of
+from benchmark.reports.families import CONTROLS
 from benchmark.reports.formatting import Cell, Mean, Table
 from benchmark.reports.table_file import RowChoice, TableFile
 from benchmark.runs.recall import DIRECTIONS, Key
@@ -136,14 +136,13 @@ def _usual_rows(comparisons: Sequence[Comparison]) -> list[Row]:
 
     by_comparison = list(map(told_apart, comparisons))
     distinct = {name: variant for own in by_comparison for name, variant in own.items()}
-    ordered = by_family(list(distinct.values()))
-    has_families = max(Counter(map(family, ordered)).values()) > 1 or CONTROLS in map(
-        family, ordered
-    )
+    ordered = sorted(distinct.values(), key=lambda variant: variant.position)
+    family_sizes = Counter(variant.family for variant in ordered)
+    has_families = max(family_sizes.values()) > 1 or CONTROLS in family_sizes
     return [
         Row(
             variant.label,
-            family(variant) if has_families else "",
+            variant.family if has_families else "",
             [own.get((variant.method, variant.label)) for own in by_comparison],
         )
         for variant in ordered

@@ -145,7 +145,8 @@ class _Report:
             self._add_section(Section(name, f"{comparison.title}: training"), drawn)
 
     def _baseline(self, comparison: Comparison) -> Variant:
-        return comparison.main_variant(self.baseline or "") or comparison.main[0]
+        first_frozen = min(comparison.main, key=lambda variant: variant.learns)
+        return comparison.main_variant(self.baseline or "") or first_frozen
 
     def _add_table_files(self, table: Table, label: str | None = None) -> None:
         forms = {"md": table.markdown(), "csv": table.csv(), "tex": table.latex(label)}

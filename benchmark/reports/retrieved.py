@@ -11,7 +11,6 @@ from PIL import Image, ImageOps
 
 from benchmark.data.examples import text_key
 from benchmark.reports.comparisons import Comparison
-from benchmark.reports.families import by_family
 from benchmark.reports.figures import Chart, short
 from benchmark.reports.scores import Scores
 from benchmark.runs.queries import found_thumbnail
@@ -27,7 +26,7 @@ _RIGHT = "#009E73"
 
 def retrieved_grids(comparison: Comparison, key: Key) -> Iterator[Chart]:
     """Older runs, and runs that are kept without their thumbnails, are left out."""
-    shown = {v.label: _strips(v.runs[0], key) for v in by_family(comparison.main)}
+    shown = {v.label: _strips(v.runs[0], key) for v in comparison.main}
     shown = {label: strips for label, strips in shown.items() if strips}
     if not shown:
         return

@@ -8,9 +8,8 @@ import numpy as np
 
 from benchmark.errors import first_few
 from benchmark.reports.columns import COSTS, SCORES, score
-from benchmark.reports.comparisons import Comparison, Variant, shown_value
+from benchmark.reports.comparisons import Comparison, Variant, control_rows, shown_value
 from benchmark.reports.contrasts import Contrasts
-from benchmark.reports.families import by_family, control_rows
 from benchmark.reports.formatting import Cell, Mean, Table
 from benchmark.runs.metrics import summarise
 from benchmark.runs.recall import KS, Key
@@ -23,7 +22,7 @@ _MEASURES = ("backward_transfer", "transfer", "stale_index")
 
 def recall_tables(comparison: Comparison, key: Key) -> Iterator[Table]:
     """Those that need no per-query outcomes."""
-    yield _scores("results", "Final recall and forgetting (F)", by_family(comparison.main), key)
+    yield _scores("results", "Final recall and forgetting (F)", comparison.main, key)
     remaining = [variant for variant in comparison.variants if variant.changes]
     for method, setting in dict.fromkeys((v.method, name) for v in remaining for name in v.changes):
         swept = comparison.along(method, setting)
@@ -56,7 +55,7 @@ def _settings(comparison: Comparison) -> Iterator[Table]:
     if names:
         rows: list[list[Cell]] = [
             [variant.label, *(shown_value(n, variant.settings.get(n, "n/a")) for n in names)]
-            for variant in by_family(comparison.variants)
+            for variant in comparison.variants
         ]
         caption = "Every setting that differs between the rows. n/a: it has no effect there."
         yield Table("settings", caption, dict.fromkeys(["Method", *names]), rows)
@@ -110,7 +109,7 @@ def _scores(
 
 def _measures(comparison: Comparison, key: Key) -> Iterator[Table]:
     """The further measures that any run has. Each retention set gets a column of its own."""
-    variants = by_family(comparison.main)
+    variants = comparison.main
     columns = {
         SCORES[measure].heading: [score(variant, key, 1, measure) for variant in variants]
         for measure in _MEASURES
@@ -141,7 +140,7 @@ def _by_task(comparison: Comparison, key: Key) -> Table:
             [run.recall[key][0, -1, run.tasks.index(task)] for run in variant.runs]
         )
 
-    variants = by_family(comparison.main)
+    variants = comparison.main
     rows: list[list[Cell]] = []
     for index, task in enumerate(comparison.first.tasks):
         has_queries = not np.isnan(comparison.first.recall[key][0, :, index]).all()
@@ -168,7 +167,7 @@ def query_tables(
 
 def _differences(comparison: Comparison, contrasts: Contrasts, baseline: Variant) -> Table:
     rows: list[list[Cell]] = []
-    for variant in by_family(comparison.variants):
+    for variant in comparison.variants:
         if variant is not baseline:
             intervals = [contrasts.difference(variant, baseline, k) for k in KS]
             rows.append([variant.label, len(variant.runs), *intervals])
@@ -181,7 +180,7 @@ def _differences(comparison: Comparison, contrasts: Contrasts, baseline: Variant
 
 def _forgetting(comparison: Comparison, key: Key) -> Table:
     rows: list[list[Cell]] = []
-    for variant in by_family(comparison.main):
+    for variant in comparison.main:
         total = np.array([run.summary[key][1]["forgetting"] for run in variant.runs])
         ideal = [summarise(run.tables.true_task_recall[key][0]).forgetting for run in variant.runs]
         parts = [Mean.over_runs(list(values)) for values in (total, ideal, total - ideal)]
@@ -194,7 +193,7 @@ def _forgetting(comparison: Comparison, key: Key) -> Table:
 def _routing(comparison: Comparison, key: Key) -> Iterator[Table]:
     """A row for every variant that routes, so that routers stand side by side."""
     rows: list[list[Cell]] = []
-    for variant in by_family(comparison.variants):
+    for variant in comparison.variants:
         accuracy = Mean.over_runs([run.routed_right(key) for run in variant.runs])
         if not math.isnan(accuracy.mean):
             scores = [score(variant, key, 1, column) for column in ("final", "routing_cost")]
@@ -206,7 +205,7 @@ def _routing(comparison: Comparison, key: Key) -> Iterator[Table]:
 
 
 def _by_kind(comparison: Comparison, contrasts: Contrasts) -> Table:
-    variants = by_family(comparison.main)
+    variants = comparison.main
     rows: list[list[Cell]] = []
     for variant in variants:
         hits = contrasts.sample(variant).values  # (runs, queries)

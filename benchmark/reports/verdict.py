@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from benchmark.reports.columns import score
 from benchmark.reports.comparisons import Comparison, Variant, legend_of
 from benchmark.reports.contrasts import Contrasts
-from benchmark.reports.families import CONTROLS, family
 from benchmark.reports.formatting import Cell, Table
 from benchmark.reports.intervals import Interval
 from benchmark.runs.recall import DIRECTIONS, Key
@@ -16,7 +15,7 @@ _LEADERS = 3
 
 def leaders(comparison: Comparison, key: Key, baseline: Variant) -> Table | None:
     """The best few methods. Controls do not compete."""
-    ranked = [variant for variant in comparison.main if family(variant) != CONTROLS]
+    ranked = [variant for variant in comparison.main if not variant.is_control]
     ranked.sort(key=lambda variant: -score(variant, key, 1, "final").mean)
     if len(ranked) < 2 or comparison.provenance.imported:
         return None

@@ -200,6 +200,19 @@ def test_the_detailed_tables_order_and_rank_their_rows_as_the_main_one_does():
         assert table.unranked == main.unranked
 
 
+def test_the_routing_figure_shows_a_control_only_if_nothing_else_routes():
+    def caption(*runs):
+        (comparison,) = comparisons(runs)
+        drawn = {chart.name: chart for chart in charts(comparison, ("test", "t2i"))}
+        return drawn["routing"].caption
+
+    runs = {run.identity["method"]: run for run in find_runs([PUBLISHED / "domains"])}
+    assert "LPI-P routes" in caption(runs["lpi_p"], runs["lora"])
+    runs["lpi_p"].provenance.privilege = "true task"
+    assert "LoRA routes" in caption(runs["lpi_p"], runs["lora"])
+    assert "LPI-P routes" in caption(runs["lpi_p"])
+
+
 def test_every_built_in_method_has_a_family_and_a_look_of_its_own():
     methods = catalog.entries("method")
     assert sorted(m for own in families._FAMILIES.values() for m in own) == sorted(methods)
