@@ -12,4 +12,5 @@ per_backbone:
       lora: {train: {rate: 0.003}}
       joint_lora: {train: {rate: 0.003}}
       first_task: {train: {rate: 0.001}}
+      finetune: {train: {rate: 1.0e-5}}
       magmax: {train: {rate: 1.0e-5}, options: {scale: 0.5}}
