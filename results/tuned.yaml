@@ -13,5 +13,6 @@ per_backbone:
       joint_lora: {train: {rate: 0.003}}
       first_task: {train: {rate: 0.001}}
       finetune: {train: {rate: 1.0e-5}}
+      inflora: {train: {rate: 0.0005}}
       diki: {train: {rate: 0.03}}
       magmax: {train: {rate: 1.0e-5}, options: {scale: 0.5}}
