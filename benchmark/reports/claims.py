@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
-from benchmark.reports.comparisons import ROLES, Comparison, Variant
+from benchmark.config import catalog, yaml_files
+from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.contrasts import Contrasts
 from benchmark.reports.formatting import Table
+
+# The methods that the claims are about, by their part in them.
+ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
 
 Signs = list[int]  # for each part of a claim: 1 as claimed, -1 the opposite, 0 unclear
 

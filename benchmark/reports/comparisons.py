@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchmark.config import catalog, yaml_files
 from benchmark.errors import BenchmarkError
 from benchmark.reports import families
 from benchmark.reports.scores import Scores
@@ -18,8 +17,6 @@ from benchmark.runs.results import KEEPS_EXAMPLES, PROVENANCE, TRAINS_BACKBONE, 
 from benchmark.settings import ROUTING
 from benchmark.utils import progress
 from benchmark.utils.storage import digest
-
-ROLES: dict[str, str] = yaml_files.read(catalog.PAPER)["roles"]
 
 MARKS = {TRAINS_BACKBONE: "B", KEEPS_EXAMPLES: "E", USES_OTHER_DATA: "D"}
 

@@ -12,7 +12,8 @@ from matplotlib.offsetbox import AnnotationBbox, HPacker, TextArea, VPacker
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from benchmark.reports.comparisons import ROLES, Comparison, Variant
+from benchmark.reports.claims import ROLES
+from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.figures import Chart, short
 from benchmark.runs.recall import Key
 from benchmark.runs.results import BOX_COLOURS, Query

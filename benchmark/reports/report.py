@@ -145,8 +145,8 @@ class _Report:
             self._add_section(Section(name, f"{comparison.title}: training"), drawn)
 
     def _baseline(self, comparison: Comparison) -> Variant:
-        first_frozen = min(comparison.main, key=lambda variant: variant.learns)
-        return comparison.main_variant(self.baseline or "") or first_frozen
+        frozen = [variant for variant in comparison.main if not variant.learns]
+        return comparison.main_variant(self.baseline or "") or (frozen or comparison.main)[0]
 
     def _add_table_files(self, table: Table, label: str | None = None) -> None:
         forms = {"md": table.markdown(), "csv": table.csv(), "tex": table.latex(label)}
