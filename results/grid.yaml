@@ -3,8 +3,8 @@ grid:
   - suite: domains
     data: ../data/domains  # Retention needs data/coco-small beside it.
     method:
-      [zero_shot, magmax, lora, diki, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p, first_task,
-       joint_lora]
+      [zero_shot, finetune, magmax, lora, diki, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p,
+       first_task, joint_lora]
   - suite: demo
     method:
       [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, dual_prompt, sequential, joint]
