@@ -252,7 +252,7 @@ def test_a_table_gives_every_setting_that_differs(reported):
         "MaPLe": "0.003",
         "LPI-P": "0.05",
     }
-    assert list(table[0])[1:] == ["prompts.depth", "train.rate", "options.task_weight"]
+    assert list(table[0])[1:] == ["options.task_weight", "prompts.depth", "train.rate"]
 
 
 @pytest.mark.parametrize("has_listing", [True, False])
