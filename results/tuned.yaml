@@ -6,6 +6,7 @@ per_backbone:
       s_prompts: {train: {rate: 0.03}}
       maple: {train: {rate: 0.003}}
       l2p: {train: {rate: 0.009}}
+      dual_prompt: {train: {rate: 0.03}}
       lpi_m: {train: {rate: 0.2}}
       lpi_p: {train: {rate: 0.05}}
       lpi_plus: {train: {rate: 0.003}}  # from trials with six layers
