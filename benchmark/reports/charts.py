@@ -30,12 +30,12 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
             yield _against_forgetting(variants, key)
         if not comparison.provenance.imported:
             yield _against_parameters(variants, key)
-    for variant in comparison.main:
+    for variant in variants:
         depths = comparison.along(variant.method, _DEPTH)
         if len(depths) > 1 and variant is comparison.main_variant(variant.method):
             yield _depth(variant, dict(sorted(depths.items())), key)
     if not comparison.provenance.imported:
-        routed = [v for v in comparison.main if v.runs[0].last(key, "route") is not None]
+        routed = [v for v in variants if v.runs[0].last(key, "route") is not None]
         if routed:
             # The last that competes is the user's own method, or else the paper's.
             competing = [variant for variant in routed if not variant.is_control]
