@@ -127,10 +127,13 @@ def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
     for place, (axes, variant) in enumerate(zip(all_axes, variants, strict=True)):
         tasks = variant.runs[0].tasks
         recall = np.mean([run.recall[key][0] for run in variant.runs if run.tasks == tasks], 0)
-        is_lowest = place // per_row == last_row
+        is_lowest = place + per_row >= len(variants)
         is_leftmost = place % per_row == 0
         columns = tasks if is_lowest or not has_one_order else []
         image = _grid(axes, recall, columns, stages if is_leftmost else [], numbered)
+        if is_lowest and place // per_row < last_row:
+            for name in axes.get_xticklabels():
+                name.set_in_layout(False)  # It hangs into an empty cell, so its row needs no room.
         axes.tick_params(labelsize=6 if task_count > 5 and not numbered else 8)
         axes.set_title(panel_title(variant.label), size=8)
         axes.set_aspect("auto")  # Square cells would push the first row's titles off the figure.

@@ -213,6 +213,17 @@ def test_the_routing_figure_shows_a_control_only_if_nothing_else_routes():
     assert "LPI-P routes" in caption(runs["lpi_p"])
 
 
+def test_each_column_of_heat_maps_names_the_tasks_and_the_rows_stay_evenly_spaced(demo):
+    runs = [run for variant in demo.main[:9] for run in variant.runs]
+    (nine,) = comparisons(runs)
+    (figure,) = [c.figure for c in charts(nine, ("test", "box")) if c.name == "heat-map"]
+    *maps, _colour_bar = figure.axes
+    assert [bool(axes.get_xticklabels()) for axes in maps] == [False] * 5 + [True] * 4
+    figure.draw_without_rendering()
+    top, middle, bottom = (axes.get_position().y0 for axes in maps[::4])
+    assert top - middle == pytest.approx(middle - bottom, abs=0.02)
+
+
 def test_every_built_in_method_has_a_family_and_a_look_of_its_own():
     methods = catalog.entries("method")
     assert sorted(m for own in families._FAMILIES.values() for m in own) == sorted(methods)
