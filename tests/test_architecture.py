@@ -4,6 +4,7 @@ import graphlib
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,15 @@ def test_a_method_is_short_and_names_no_backbone_or_track(path):
 def test_the_top_of_the_package_holds_only_what_is_public():
     modules = {path.stem for path in catalog.PACKAGE.glob("*.py")}
     assert modules == {"__init__", "__main__", "api", "errors", "settings"}
+
+
+def test_every_file_that_is_not_code_goes_into_the_wheel():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    patterns = project["tool"]["setuptools"]["package-data"]["*"]
+    files = [*catalog.PACKAGE.rglob("[!.]*.*"), *catalog.METHODS.rglob("[!.]*.*")]
+    data_files = [path for path in files if path.suffix not in {".py", ".pyc"}]
+    assert data_files
+    assert [path for path in data_files if not any(map(path.match, patterns))] == []
 
 
 def test_every_folder_of_tests_mirrors_a_package():
