@@ -5,6 +5,9 @@ grid:
     method:
       [zero_shot, finetune, magmax, lora, diki, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p,
        first_task, joint_lora]
+  - suite: coco-small
+    data: ../data/coco-small
+    method: [zero_shot, finetune, lora, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p, first_task]
   - suite: demo
     method:
       [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, dual_prompt, sequential, joint]

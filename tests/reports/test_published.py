@@ -42,11 +42,12 @@ def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
         assert not nearest, f"The published run of {name} is out of date."
 
 
-def test_a_users_run_on_domains_has_the_published_data_and_weights(published, samples):
-    data = str(samples / "small/domains")
-    settings = resolve({"method": "lpi_p", "suite": "domains", "data": data})
+@pytest.mark.parametrize(("suite", "folder"), [("domains", "domains"), ("coco-small", "coco")])
+def test_a_users_run_has_the_published_data_and_weights(published, samples, suite, folder):
+    data = str(samples / "small" / folder)
+    settings = resolve({"method": "lpi_p", "suite": suite, "data": data})
     identity = Launch(settings).folder.identity
-    runs = [run for run in published if run.provenance.suite == "domains"]
+    runs = [run for run in published if run.provenance.suite == suite]
     for name in ("digest.train data", "digest.test data", "digest.weights"):
         assert {run.identity.get(name) for run in runs} - {None} == {identity[name]}
 
