@@ -93,7 +93,10 @@ def _against_parameters(variants: Sequence[Variant], key: Key) -> Chart:
     least = 10 ** int(np.log10(min(filter(None, counts), default=1)))
     axes.set_xscale("symlog", linthresh=least, linscale=0.5)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))  # Powers would need math text.
-    axes.set_xlim(-least / 2, 3 * max(*counts, least))
+    most = 3 * max(*counts, least)
+    axes.set_xlim(-least / 2, most)
+    # A tick inside that stretch would be printed over the zero.
+    axes.set_xticks([tick for tick in axes.get_xticks() if tick == 0 or least <= tick <= most])
     caption = f"Final recall against trained parameters. {BARS}"
     return Chart("parameters", caption, figure)
 

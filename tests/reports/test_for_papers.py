@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -222,6 +223,16 @@ def test_each_column_of_heat_maps_names_the_tasks_and_the_rows_stay_evenly_space
     figure.draw_without_rendering()
     top, middle, bottom = (axes.get_position().y0 for axes in maps[::4])
     assert top - middle == pytest.approx(middle - bottom, abs=0.02)
+
+
+def test_the_axis_of_parameters_has_zero_and_no_label_over_another():
+    (coco,) = comparisons(find_runs([PUBLISHED / "coco-small"]))
+    (figure,) = [c.figure for c in charts(coco, ("test", "t2i")) if c.name == "parameters"]
+    figure.draw_without_rendering()
+    labels = figure.axes[0].get_xticklabels()
+    assert [label.get_text() for label in labels[:2]] == ["0", "1k"]
+    boxes = [label.get_window_extent() for label in labels]
+    assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
 
 
 def test_every_built_in_method_has_a_family_and_a_look_of_its_own():
