@@ -39,6 +39,7 @@ Source = Literal[
     "refcocog",
     "domains",
     "coco-small",
+    "refcoco-small",
     "table",
 ]
 

@@ -42,6 +42,13 @@ def test_owlvit(samples, name):
 
 
 @pytest.mark.slow
+def test_owlvit_on_refcoco_small(samples):
+    folder = zero_shot(samples / "small/refcoco", suite="refcoco-small")
+    (at_one,) = (row for row in rows(folder / "summary.csv") if row["k"] == "1")
+    assert float(at_one["final"]) == pytest.approx(34.6, abs=0.6)
+
+
+@pytest.mark.slow
 def test_siglip(samples):
     flags = {"data": samples / "coco-sample", "suite": "coco", "backbone": "siglip"}
     summary = rows((folder := zero_shot(**flags)) / "summary.csv")

@@ -2,7 +2,7 @@
 
 A manifest lists each image's name, task, split and size, with a digest of its texts and a
 fingerprint of its pixels. Two copies that match it are the same data, even where their JPEG
-encoders wrote other bytes.
+encoders wrote other bytes. In grounding, an image has a line for each object that is described.
 """
 
 import csv
@@ -19,11 +19,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from benchmark.data.annotations import Record
+from benchmark.data.examples import Box
 from benchmark.data.photos import Photo
 from benchmark.utils.storage import Cache, digest
 
 FOLDER = Path(__file__).parent / "manifests"
 TABLE_NAME = "table.csv"
+BOX_DECIMALS = 2
 
 _GRID_SIDE = 8
 _FINGERPRINT_BYTES = 16
@@ -32,12 +34,18 @@ _JPEG_ERROR = 1.5
 _TOLERANCE = 4.0
 
 
-class Entry(NamedTuple):
+class Subject(NamedTuple):
+    """What some texts describe: a whole image in retrieval, or one object in grounding."""
+
     task: str
+    texts_digest: str
+
+
+class Entry(NamedTuple):
     split: str
     size: tuple[int, int]
-    texts_digest: str
     fingerprint: bytes
+    subjects: list[Subject]
 
 
 Manifest = Mapping[str, Entry]  # by the image's path in the data folder
@@ -50,23 +58,31 @@ def manifest_file(source: str) -> Path | None:
 
 
 def read_manifest(path: Path) -> Manifest:
+    entries = {}
     with path.open(encoding="utf-8", newline="") as file:
-        return {
-            row["image"]: Entry(
-                task=row["task"],
-                split=row["split"],
-                size=(int(row["width"]), int(row["height"])),
-                texts_digest=row["texts_digest"],
-                fingerprint=bytes.fromhex(row["fingerprint"]),
-            )
-            for row in csv.DictReader(file)
-        }
+        for row in csv.DictReader(file):
+            image = row["image"]
+            if image not in entries:
+                size = int(row["width"]), int(row["height"])
+                entries[image] = Entry(row["split"], size, bytes.fromhex(row["fingerprint"]), [])
+            entries[image].subjects.append(Subject(row["task"], row["texts_digest"]))
+    return entries
 
 
-def texts_digest(texts: Iterable[str]) -> str:
-    """Of one image's texts, whatever their order and spacing."""
+def texts_digest(texts: Iterable[str], box: Box | None) -> str:
+    """Of one subject's texts, whatever their order and spacing, and of its box if it has one."""
     lines = sorted(" ".join(text.split()) for text in texts)
+    if box:
+        lines.append(" ".join(f"{value:.{BOX_DECIMALS}f}" for value in box))
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:8]
+
+
+def subjects_of(records: Iterable[Record]) -> list[Subject]:
+    """Those that one image's records describe, in sorted order."""
+    texts = defaultdict(list)
+    for record in records:
+        texts[record.task or "", record.box].append(record.words)
+    return sorted(Subject(task, texts_digest(words, box)) for (task, box), words in texts.items())
 
 
 def fingerprint(image: Image.Image) -> bytes:
@@ -133,9 +149,11 @@ def table_faults(manifest: Manifest, records: Iterable[Record]) -> Iterator[str]
         yield f"The table lists {image}, which is no part of this benchmark."
     for image, entry in manifest.items():
         rows = rows_by_image.get(image)
+        tasks = sorted({subject.task for subject in entry.subjects})
         if not rows:
             yield f"The table lacks {image}."
-        elif any((row.task, row.split) != (entry.task, entry.split) for row in rows):
-            yield f"The table must list {image} under {entry.task} and {entry.split} alone."
-        elif texts_digest(row.words for row in rows) != entry.texts_digest:
-            yield f"The table's texts of {image} are not the benchmark's."
+        elif any(row.task not in tasks or row.split != entry.split for row in rows):
+            yield f"The table must list {image} under {', '.join(tasks)} and {entry.split} alone."
+        elif subjects_of(rows) != sorted(entry.subjects):
+            what = "texts or boxes" if rows[0].box else "texts"
+            yield f"The table's {what} of {image} are not the benchmark's."

@@ -5,7 +5,6 @@ import io
 import json
 import shutil
 import tarfile
-import zipfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -17,26 +16,19 @@ from PIL import Image, ImageOps
 
 from benchmark.config.resolve import resolve_data
 from benchmark.data import manifest
-from benchmark.data.fetching import publishers
+from benchmark.data.fetching import rebuild
 from benchmark.data.loading import load_dataset
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.utils.storage import Cache
 from tests.support import formats
 from tests.support.commands import call, refusal, rows, run
 from tests.support.manifests import write_manifest
-from tests.support.server import serving
+from tests.support.server import serving, zipped
 
 BUILT_IN = manifest.FOLDER
 PHOTOS = "/val2017"
 CAPTIONS = "/annotations/annotations_trainval2017.zip"
 KILOGRAM = "/lil-lab/kilogram"
-
-
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def tarred(name, path):
@@ -95,11 +87,16 @@ def faults(folder):
 
 def test_the_manifests_list_the_benchmarks():
     domains = manifest.read_manifest(BUILT_IN / "domains.csv")
-    sizes = Counter((entry.task, entry.split) for entry in domains.values())
+    sizes = Counter((s.task, entry.split) for entry in domains.values() for s in entry.subjects)
     assert Counter(sizes.values()) == {500: 5, 200: 5}
     coco = manifest.read_manifest(BUILT_IN / "coco-small.csv")
     assert Counter(entry.split for entry in coco.values()) == {"train": 1210, "test": 494}
-    assert {image.partition("/")[0] for image in [*domains, *coco]} == set(publishers.PUBLISHERS)
+
+
+@pytest.mark.parametrize("path", sorted(BUILT_IN.glob("*.csv")), ids=lambda path: path.stem)
+def test_every_image_of_a_manifest_has_a_publisher(path):
+    folders = {image.partition("/")[0] for image in manifest.read_manifest(path)}
+    assert folders == set(rebuild.PUBLISHERS[path.stem])
 
 
 @given(st.integers(0, 10**6), st.integers(60, 100))
@@ -149,7 +146,7 @@ def test_a_wrong_image_is_caught_and_fetched_again(site, ours, damage):
 
 
 def test_an_image_is_not_taken_for_its_near_twin():
-    entry = manifest.Entry("task", "test", (1, 1), "", bytes(16))
+    entry = manifest.Entry("test", (1, 1), bytes(16), [])
     twins = {"seven": entry, "eight": entry._replace(fingerprint=bytes([3] * 16))}
     assert manifest.image_fault(twins, "seven", (1, 1), bytes([1] * 16)) is None
     assert manifest.image_fault(twins, "seven", (1, 1), bytes([3] * 16)) == "it shows eight"
@@ -271,8 +268,11 @@ def test_the_real_sources_give_the_real_benchmark(samples, monkeypatch, suite, n
     assert texts_by_image(got) == {image: real_texts[image] for image in listed}
 
 
-@pytest.mark.parametrize(("suite", "name"), [("domains", "domains"), ("coco-small", "coco")])
-def test_the_real_benchmark_matches_its_manifest(samples, suite, name):
+@pytest.mark.parametrize(
+    ("suite", "name", "tasks"),
+    [("domains", "domains", 5), ("coco-small", "coco", 12), ("refcoco-small", "refcoco", 6)],
+)
+def test_the_real_benchmark_matches_its_manifest(samples, suite, name, tasks):
     settings = resolve_data({"suite": suite, "data": str(samples / "small" / name)})
     dataset = load_dataset(settings, Cache(None), for_training=True)
-    assert (dataset.faults, len(dataset.tasks)) == ([], 5 if suite == "domains" else 12)
+    assert (dataset.faults, len(dataset.tasks)) == ([], tasks)

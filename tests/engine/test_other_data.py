@@ -14,6 +14,7 @@ from benchmark.config.resolve import resolve
 from benchmark.data.dataset import Dataset
 from benchmark.data.other_sets import retention_sets
 from benchmark.engine.schedule import equal_shares, reservoir
+from benchmark.errors import BenchmarkError
 from benchmark.runs.results import Results
 from benchmark.utils.storage import Cache
 from tests.support import formats
@@ -120,3 +121,12 @@ def test_domains_finds_coco_small_beside_its_data_or_goes_on_without(samples, ca
     Path("domains").mkdir()
     assert found("domains") == {}
     assert "Retention on coco-small is not measured: `data fetch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("suite", "name"), [("domains", "refcoco-small"), ("refcoco-small", "coco-small")]
+)
+def test_a_built_in_set_of_the_other_track_is_refused_for_retention(suite, name):
+    settings = resolve({"method": "zero_shot", "suite": suite, "eval.retention": [name]})
+    with pytest.raises(BenchmarkError, match=f"takes a table in place of {name}"):
+        retention_sets(settings, Cache(None), Dataset([], [], {}, "", {}))

@@ -5,24 +5,27 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from benchmark.data.manifest import fingerprint, texts_digest
+from benchmark.data.manifest import fingerprint, subjects_of
 from benchmark.data.photos import open_image
+from benchmark.data.readers import user_table
 from tests.support.commands import rows
 
 COLUMNS = ("image", "task", "split", "width", "height", "texts_digest", "fingerprint")
 
 
 def write_manifest(folder, path):
-    texts = defaultdict(list)
-    for row in rows(folder / "table.csv"):
-        texts[row["image"], row["task"], row["split"]].append(row["text"])
+    with_boxes = "x" in rows(folder / "table.csv")[0]
+    records = defaultdict(list)
+    for record in user_table.layout(folder, with_boxes).read().records:
+        records[record.photo, record.split].append(record)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(COLUMNS)
-        for key in sorted(texts):
-            image = open_image(str(folder / key[0]))
-            writer.writerow([*key, *image.size, texts_digest(texts[key]), fingerprint(image).hex()])
+        for name, split in sorted(records):
+            image = open_image(str(folder / name))
+            for task, digest in subjects_of(records[name, split]):
+                writer.writerow([name, task, split, *image.size, digest, fingerprint(image).hex()])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """A publisher's server on the loopback address, which can be told to misbehave."""
 
+import io
 import threading
+import zipfile
 from collections import defaultdict
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -60,3 +62,10 @@ def serving(files, monkeypatch):
         finally:
             server.site.released.set()
             server.shutdown()
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

@@ -130,10 +130,16 @@ def _fetch_expressions(source: str, downloads: Downloads) -> None:
             return
         except DownloadError as error:
             progress.note(f"{error}\nTrying UNC's files, which have no annotated spans.")
-    references = "refs(umd).p" if source == "refcocog" else "refs(unc).p"
-    _unpack_missing(
-        {_UNC[source]: [references, "instances.json"]}, downloads.root / source, downloads
-    )
+    fetch_unc(source, downloads.root, downloads)
+
+
+def fetch_unc(source: str, root: Path, downloads: Downloads) -> tuple[Path, Path]:
+    """UNC's references and instances of one set, in a folder of its name."""
+    folder = root / source
+    references = folder / ("refs(umd).p" if source == "refcocog" else "refs(unc).p")
+    instances = folder / "instances.json"
+    _unpack_missing({_UNC[source]: [references.name, instances.name]}, folder, downloads)
+    return references, instances
 
 
 def fetch_photos(settings: Settings, downloads: Downloads, for_training: bool) -> None:

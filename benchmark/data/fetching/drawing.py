@@ -16,18 +16,21 @@ _TANGRAM_MARGIN = 1.06
 
 
 def as_jpeg(image: Image.Image) -> bytes:
-    """Reduced to a short side of 224 pixels, and never enlarged."""
-    factor = min(1, _SHORT_SIDE / min(image.size))
-    size = round(image.width * factor), round(image.height * factor)
-    reduced = image.resize(size, Image.Resampling.BICUBIC)
-    reduced.info.clear()
+    image.info.clear()  # Pillow would save the original's comment.
     buffer = io.BytesIO()
-    reduced.save(buffer, "JPEG", quality=_JPEG_QUALITY, optimize=True)
+    image.save(buffer, "JPEG", quality=_JPEG_QUALITY, optimize=True)
     return buffer.getvalue()
 
 
+def reduced(image: Image.Image) -> Image.Image:
+    """To a short side of 224 pixels, and never enlarged."""
+    factor = min(1, _SHORT_SIDE / min(image.size))
+    size = round(image.width * factor), round(image.height * factor)
+    return image.resize(size, Image.Resampling.BICUBIC)
+
+
 def draw_emoji(path: Path) -> Image.Image:
-    return _draw_svg(path, _SHORT_SIDE)
+    return reduced(_draw_svg(path, _SHORT_SIDE))
 
 
 def draw_tangram(path: Path) -> Image.Image:
@@ -37,7 +40,7 @@ def draw_tangram(path: Path) -> Image.Image:
     side = round(_TANGRAM_MARGIN * max(shape.size))
     square = Image.new("RGB", (side, side), "white")
     square.paste(shape, ((side - shape.width) // 2, (side - shape.height) // 2))
-    return square
+    return reduced(square)
 
 
 def _draw_svg(path: Path, width: int, style: str | None = None) -> Image.Image:

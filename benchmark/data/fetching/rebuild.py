@@ -4,14 +4,15 @@ import csv
 import io
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from PIL import Image
 
+from benchmark.data.fetching import captions, expressions
 from benchmark.data.fetching.downloads import Downloads, set_aside
 from benchmark.data.fetching.drawing import as_jpeg
-from benchmark.data.fetching.publishers import PUBLISHERS, Publisher
+from benchmark.data.fetching.publisher import Publisher
 from benchmark.data.index import read_index
 from benchmark.data.loading import photo_paths
 from benchmark.data.manifest import (
@@ -30,8 +31,22 @@ from benchmark.settings import Settings
 from benchmark.utils import progress
 from benchmark.utils.storage import Cache, write_atomically
 
-_MOST_TEXTS = 5
+# By the benchmark, and then by the first folder of an image's path in its manifest.
+PUBLISHERS: dict[str, dict[str, type[Publisher]]] = {
+    "domains": {
+        "aerial": captions.Aerial,
+        "birds": captions.Birds,
+        "textures": captions.Textures,
+        "tangrams": captions.Tangrams,
+        "emoji": captions.Emoji,
+    },
+    "coco-small": {"images": captions.Coco},
+    "refcoco-small": {"images": expressions.RefCoco},
+}
+
 _ORIGINALS = "originals"
+_COLUMNS = ["image", "text", "task", "split"]
+_BOX_COLUMNS = ["x", "y", "width", "height"]
 
 
 def rebuild(
@@ -39,15 +54,15 @@ def rebuild(
 ) -> None:
     """The whole table, and then the images that these settings need and the folder lacks."""
     progress.note("These sets keep their publishers' terms:")
-    for publisher, _ in _by_publisher(manifest, downloads):
+    for publisher, _ in _by_publisher(manifest, settings, downloads):
         progress.note(f"  {publisher.terms}")
     table = downloads.root / TABLE_NAME
     if not table.exists():
-        write_atomically(table, _table(manifest, downloads))
+        write_atomically(table, _table(manifest, settings, downloads))
     missing = _missing_images(manifest, settings, downloads, for_training)
     progress.note(f"Fetching {len(missing):,} images.")
     faults = []
-    for publisher, images in _by_publisher(missing, downloads):
+    for publisher, images in _by_publisher(missing, settings, downloads):
         faults += _write_images(publisher, images, manifest)
     shutil.rmtree(downloads.folder / _ORIGINALS, ignore_errors=True)
     if faults:
@@ -55,34 +70,43 @@ def rebuild(
 
 
 def _by_publisher(
-    images: Iterable[str], downloads: Downloads
+    images: Iterable[str], settings: Settings, downloads: Downloads
 ) -> list[tuple[Publisher, dict[str, str]]]:
     """Each publisher, with its names of these images and their paths in the data folder."""
     grouped: dict[str, dict[str, str]] = defaultdict(dict)
     for image in images:
         first_folder, _, name = str(PurePosixPath(image).with_suffix("")).partition("/")
         grouped[first_folder][name] = image
+    publishers = PUBLISHERS[settings.dataset.source]
     return [
-        (PUBLISHERS[folder](downloads, downloads.folder / _ORIGINALS / folder), names)
+        (publishers[folder](downloads, downloads.folder / _ORIGINALS / folder), names)
         for folder, names in grouped.items()
     ]
 
 
-def _table(manifest: Manifest, downloads: Downloads) -> bytes:
+def _table(manifest: Manifest, settings: Settings, downloads: Downloads) -> bytes:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(["image", "text", "task", "split"])
-    for publisher, images in _by_publisher(manifest, downloads):
-        published = publisher.texts(list(images))
-        for name, image in images.items():
-            entry = manifest[image]
-            texts = [" ".join(text.split()) for text in published.get(name, []) if text.strip()]
-            texts = texts[:_MOST_TEXTS]
-            if texts_digest(texts) != entry.texts_digest:
+    writer.writerow(_COLUMNS + _BOX_COLUMNS if settings.track == "grounding" else _COLUMNS)
+    for publisher, images in _by_publisher(manifest, settings, downloads):
+        writer.writerows(_rows(publisher, images, manifest))
+    return buffer.getvalue().encode()
+
+
+def _rows(
+    publisher: Publisher, images: dict[str, str], manifest: Manifest
+) -> Iterator[list[str | float]]:
+    published = publisher.descriptions(list(images))
+    for name, image in images.items():
+        entry = manifest[image]
+        by_digest = {texts_digest(texts, box): (texts, box) for texts, box in published[name]}
+        for subject in entry.subjects:
+            if subject.texts_digest not in by_digest:
                 shutil.rmtree(publisher.folder)  # So that the next call fetches them afresh.
                 raise BenchmarkError(f"The texts that came for {image} are not the benchmark's.")
-            writer.writerows([image, text, entry.task, entry.split] for text in texts)
-    return buffer.getvalue().encode()
+            texts, box = by_digest[subject.texts_digest]
+            for text in texts:
+                yield [image, " ".join(text.split()), subject.task, entry.split, *(box or ())]
 
 
 def _missing_images(

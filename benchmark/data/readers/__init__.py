@@ -32,13 +32,14 @@ _FINDERS: dict[str, list[Finder]] = {
 def find_layouts(settings: Settings, data: Path) -> list[Layout]:
     """Every layout that could serve, the preferred one first."""
     advice = f"`data fetch --suite {settings.suite} --data DIR` downloads a set."
+    with_boxes = settings.track == "grounding"
     if settings.dataset.source == "table":
-        return [user_table.layout(data, with_boxes=settings.track == "grounding")]
+        return [user_table.layout(data, with_boxes)]
     manifest = manifest_file(settings.dataset.source)
     if manifest:
         if data.is_dir() and not (data / TABLE_NAME).exists():
             raise BenchmarkError(f"There is no {TABLE_NAME} in {data}. {advice}")
-        return [user_table.layout(data, with_boxes=False)._replace(manifest=manifest)]
+        return [user_table.layout(data, with_boxes)._replace(manifest=manifest)]
     search = Search(data)
     candidates = [find(search) for find in _FINDERS[settings.dataset.source]]
     found = [layout for layout in candidates if layout]

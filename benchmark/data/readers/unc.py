@@ -41,7 +41,7 @@ def find(search: Search, name: str) -> Layout | None:
     instances = search.file(f"{name}/instances.json")
     if not (references and instances):
         return None
-    return Layout("UNC", [references, instances], lambda: _read(references, instances))
+    return Layout("UNC", [references, instances], lambda: read(references, instances))
 
 
 def _references(path: Path) -> list[_Reference]:
@@ -52,7 +52,7 @@ def _references(path: Path) -> list[_Reference]:
         raise BenchmarkError(f"{path} is not a plain list of references: {error}.") from error
 
 
-def _read(references: Path, instances: Path) -> Annotations:
+def read(references: Path, instances: Path) -> Annotations:
     content = read_json(instances, Instances)
     tasks = SuperCategories(content.categories, instances)
     targets = {target.id: target for target in content.annotations}

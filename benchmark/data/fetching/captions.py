@@ -1,10 +1,9 @@
-"""The sets that `domains` and `coco-small` are drawn from: their terms, texts and images."""
+"""The captioned sets that `domains` and `coco-small` are drawn from."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
-from typing import ClassVar
+from pathlib import Path
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -12,50 +11,33 @@ from PIL import Image
 
 from benchmark.data.annotations import read_json
 from benchmark.data.fetching import drawing
-from benchmark.data.fetching.downloads import COCO, Archive, Downloads
-from benchmark.data.photos import open_image
+from benchmark.data.fetching.downloads import COCO, Archive
+from benchmark.data.fetching.publisher import Description, Publisher, is_not_empty
 
 Texts = dict[str, list[str]]  # by an image's name at its publisher
 
 _GITHUB = "https://raw.githubusercontent.com"
+_MOST_TEXTS = 5
 
 
-def _is_not_empty(path: Path) -> bool:
-    return path.stat().st_size > 0
-
-
-class Publisher(ABC):
-    """An image's *name* is its path in a manifest, less the first folder and the suffix."""
-
-    terms: ClassVar[str]
-    suffix: ClassVar[str] = ".jpg"  # of the original images
-    images: ClassVar[Archive | str]  # their archive, or the address of their folder
-
-    def __init__(self, downloads: Downloads, folder: Path) -> None:
-        self.downloads = downloads
-        self.folder = folder  # holds the originals until the benchmark's files are written
+class CaptionPublisher(Publisher):
+    """One whose texts describe whole images. An image keeps its first five."""
 
     @abstractmethod
     def texts(self, names: Sequence[str]) -> Texts:
         """At least these images' texts, each in the publisher's order."""
 
-    def originals(self, names: Sequence[str]) -> dict[str, Path]:
-        """Fetch these images' files."""
-        paths = {name: self.folder / (PurePosixPath(name).name + self.suffix) for name in names}
-        missing = {name: path for name, path in paths.items() if not path.exists()}
-        if isinstance(self.images, str):
-            targets = {f"{self.images}/{quote(n)}{self.suffix}": p for n, p in missing.items()}
-            self.downloads.files("Fetching images", targets, _is_not_empty)
-        elif missing:
-            self.downloads.unpack({self.images: {path.name: path for path in missing.values()}})
-        return paths
-
-    def draw(self, original: Path) -> Image.Image:
-        return open_image(str(original))
+    def descriptions(self, names: Sequence[str]) -> dict[str, list[Description]]:
+        published = self.texts(names)
+        descriptions = {}
+        for name in names:
+            texts = [text for text in published.get(name, []) if text.strip()]
+            descriptions[name] = [Description(texts[:_MOST_TEXTS])]
+        return descriptions
 
     def _file(self, url: str) -> Path:
         path = self.folder / url.rpartition("/")[2]
-        self.downloads.files("Fetching texts", {url: path}, _is_not_empty)
+        self.downloads.files("Fetching texts", {url: path}, is_not_empty)
         return path
 
 
@@ -72,7 +54,7 @@ class _AerialCaptions(Struct):
     images: list[_AerialImage]
 
 
-class Aerial(Publisher):
+class Aerial(CaptionPublisher):
     terms = (
         "UC Merced Land Use (Yang and Newsam, 2010): public-domain imagery, offered for research. "
         "Captions by Qu et al. (2016), for which no licence is known."
@@ -106,7 +88,7 @@ class Aerial(Publisher):
         }
 
 
-class Birds(Publisher):
+class Birds(CaptionPublisher):
     terms = (
         "CUB-200-2011 (Wah et al., 2011), with captions by Reed et al. (2016): "
         "for non-commercial research."
@@ -123,7 +105,7 @@ class Birds(Publisher):
         )
         paths = {name: self.folder / f"{name}.txt" for name in names}
         targets = {f"{folder}/{quote(name)}.txt": path for name, path in paths.items()}
-        self.downloads.files("Fetching texts", targets, _is_not_empty)
+        self.downloads.files("Fetching texts", targets, is_not_empty)
         return {
             name: path.read_text(encoding="utf-8", errors="replace").splitlines()
             for name, path in paths.items()
@@ -135,7 +117,7 @@ class _Texture(Struct):
     descriptions: list[str]
 
 
-class Textures(Publisher):
+class Textures(CaptionPublisher):
     terms = (
         "Describable Textures (Cimpoi et al., 2014): for research. "
         "Descriptions by Wu et al. (2020), which have no licence."
@@ -158,7 +140,7 @@ class _TangramAnnotation(Struct):
     whole: str
 
 
-class Tangrams(Publisher):
+class Tangrams(CaptionPublisher):
     terms = (
         "KiloGram (Ji et al., 2022): the texts are under the MIT licence, "
         "and the images are for education and research."
@@ -185,7 +167,7 @@ class _Emoji(Struct):
     tags: str
 
 
-class Emoji(Publisher):
+class Emoji(CaptionPublisher):
     terms = "OpenMoji 17.0.0: CC BY-SA 4.0. Its names and tags are from the Unicode CLDR."
     suffix = ".svg"
     images = Archive(
@@ -210,7 +192,7 @@ class _CocoCaptions(Struct):
     annotations: list[_Caption]
 
 
-class Coco(Publisher):
+class Coco(CaptionPublisher):
     terms = (
         "COCO val2017: the captions are the COCO Consortium's, under CC BY 4.0. "
         "Each photo keeps its Flickr licence, and many are non-commercial."
@@ -226,14 +208,3 @@ class Coco(Publisher):
         for entry in read_json(path, _CocoCaptions).annotations:
             texts[f"{entry.image_id:012}"].append(entry.caption)
         return texts
-
-
-# By the first folder of an image's path in a manifest.
-PUBLISHERS: dict[str, type[Publisher]] = {
-    "aerial": Aerial,
-    "birds": Birds,
-    "textures": Textures,
-    "tangrams": Tangrams,
-    "emoji": Emoji,
-    "images": Coco,
-}
