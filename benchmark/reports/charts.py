@@ -106,9 +106,8 @@ def _grid(
 ) -> AxesImage:
     """Percentages as shades, and perhaps as numbers. An axis without names gets no ticks."""
     image = axes.imshow(values, cmap="Blues", vmin=0, vmax=100)
-    axes.set_xticks(
-        range(len(columns)), map(short, columns), rotation=45, ha="right", rotation_mode="anchor"
-    )
+    # Slanted names would reach into the next panel.
+    axes.set_xticks(range(len(columns)), map(short, columns), rotation="vertical")
     axes.set_yticks(range(len(rows)), map(short, rows))
     size = 8 if values.shape[1] < 8 else 6
     for row, column in np.argwhere(~np.isnan(values)).tolist() if numbered else ():

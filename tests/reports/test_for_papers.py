@@ -14,7 +14,7 @@ from benchmark import api
 from benchmark.config import catalog
 from benchmark.errors import BenchmarkError
 from benchmark.reports import families
-from benchmark.reports.charts import charts
+from benchmark.reports.charts import _heat_maps, charts
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.loss_curves import loss_curves
 from benchmark.reports.main_tables import main_table, side_by_side
@@ -223,6 +223,19 @@ def test_each_column_of_heat_maps_names_the_tasks_and_the_rows_stay_evenly_space
     figure.draw_without_rendering()
     top, middle, bottom = (axes.get_position().y0 for axes in maps[::4])
     assert top - middle == pytest.approx(middle - bottom, abs=0.02)
+
+
+@pytest.mark.parametrize("suite", ["domains", "coco-small"])
+def test_long_task_names_stay_out_of_other_heat_maps(suite):
+    (whole,) = comparisons(find_runs([PUBLISHED / suite]))
+    runs = [variant.runs[0] for variant in whole.main[:5]]
+    for run in runs:
+        run.tasks[:] = [f"{task} of the northern hemisphere" for task in run.tasks]
+    figure = _heat_maps(comparisons(runs)[0].main, ("test", "t2i")).figure
+    figure.draw_without_rendering()
+    *maps, _colour_bar = figure.axes
+    names = [name.get_window_extent() for axes in maps for name in axes.get_xticklabels()]
+    assert not any(name.overlaps(axes.bbox) for name in names for axes in maps)
 
 
 def test_the_axis_of_parameters_has_zero_and_no_label_over_another():
