@@ -13,7 +13,7 @@ from benchmark.reports import claims
 from benchmark.reports.comparisons import comparisons, find_runs
 from benchmark.reports.contrasts import Contrasts
 from benchmark.reports.formatting import Mean, Table
-from benchmark.reports.kinds import kinds_of
+from benchmark.reports.kinds import kinds_of, misspelt_words
 from benchmark.runs.results import Query
 from tests.support import formats
 from tests.support.commands import call, refusal, rows, run
@@ -319,7 +319,6 @@ def test_kinds_of_written_expressions():
         "red zerba",
         "zebras",
         "the one that is eating grass by a tree",
-        *["zebra"] * 10,
     ]
     kinds = kinds_of([Query("val", "box", "animal", "1", text) for text in texts])
     assert {kind: np.flatnonzero(mask).tolist() for kind, mask in kinds.items()} == {
@@ -328,6 +327,19 @@ def test_kinds_of_written_expressions():
         "misspelt": [1],
         "long": [3],
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "slips"),
+    [
+        ("Lrft elepahant", {"lrft", "elepahant"}),
+        ("women held a head of lettuce by the lake", set()),
+        ("tv that doesn ' t work and isn't on", set()),
+        ("café 左边的大象在吃草", set()),
+    ],
+)
+def test_a_word_is_misspelt_only_if_the_dictionary_lacks_it(text, slips):
+    assert misspelt_words(text) == slips
 
 
 def test_mistakes(reported, tmp_path):
