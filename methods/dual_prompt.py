@@ -15,9 +15,13 @@ from benchmark.method import OVERWRITING, Expert, Method, Setup, Unprompted
 from benchmark.settings import Modality, Small, Weight
 
 
+def _near_zero(*shape: int) -> Tensor:
+    return 0.02 * torch.randn(shape)
+
+
 def _random_prompts(setup: Setup, layers: int) -> nn.ParameterDict:
     """A prompt (layers, N, C) for each tower."""
-    prompts = {m: 0.02 * torch.randn(layers, setup.slots, c) for m, c in setup.widths.items()}
+    prompts = {m: _near_zero(layers, setup.slots, c) for m, c in setup.widths.items()}
     return nn.ParameterDict(prompts)
 
 
@@ -32,9 +36,9 @@ class StackedPrompts(Expert):
         self.setup = setup
         self.shared = shared
         self.own = _random_prompts(setup, own_layers)
-        self.key = nn.ParameterDict(
-            {m: torch.empty(width).uniform_(-1, 1) for m, width in setup.feature_widths.items()}
-        )
+        # The original draws keys from U(-1, 1). A short task has too few steps to turn those.
+        keys = {m: _near_zero(width) for m, width in setup.feature_widths.items()}
+        self.key = nn.ParameterDict(keys)
 
     def prompts(self) -> dict[Modality, Tensor]:
         return {m: torch.cat([self.shared[m], self.own[m]]) for m in self.setup.widths}
