@@ -36,7 +36,7 @@ class StackedPrompts(Expert):
         self.setup = setup
         self.shared = shared
         self.own = _random_prompts(setup, own_layers)
-        # The original draws keys from U(-1, 1). A short task has too few steps to turn those.
+        # A small task has too few steps to turn a long key towards its features.
         keys = {m: _near_zero(width) for m, width in setup.feature_widths.items()}
         self.key = nn.ParameterDict(keys)
 

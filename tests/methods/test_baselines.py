@@ -79,6 +79,19 @@ def test_dual_prompts_later_task_moves_the_shared_prompt_for_the_earlier_one(sma
     assert (before != after[: len(before)]).any()
 
 
+def test_dual_prompts_keys_reach_their_tasks_features_in_a_hundred_steps(small):
+    built = parts.build(small("clip", "dual_prompt"))
+    expert = built.begin()
+    features = built.features(expert, built.examples())
+    optimizer = torch.optim.AdamW(expert.key.parameters(), lr=0.003)
+    for _ in range(100):
+        optimizer.zero_grad()
+        built.method.extra_losses(built.task, features)["key"].backward()
+        optimizer.step()
+    for modality, key in expert.routing_keys().items():
+        assert torch.cosine_similarity(key, features[modality].mean(0), dim=0) > 0.99
+
+
 @pytest.mark.parametrize(("method", "stages"), [("sequential", {"0", "1"}), ("joint", {"0"})])
 def test_the_controls_train_one_prompt_in_turn_or_at_once(small, method, stages):
     folder = run(small("siglip", method))

@@ -58,11 +58,19 @@ train:
   noise: false
   mask_same_image: true
   all_tasks: false
+  replay: null
+  replay_equal: false
+  reference: null
   micro_batch: null
 eval:
   overlap: iou
   match: pair
+  transfer: false
+  stale_index: false
+  retention: []
   batch_size: null
 options:
   shared_layers: 2
   key_weight: 1.0
+router_options: {}
+backbone_options: {}
