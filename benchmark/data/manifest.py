@@ -21,9 +21,16 @@ from PIL import Image
 from benchmark.data.annotations import Record
 from benchmark.data.examples import Box
 from benchmark.data.photos import Photo
+from benchmark.errors import BenchmarkError
+from benchmark.settings import Settings, TrackName
 from benchmark.utils.storage import Cache, digest
 
 FOLDER = Path(__file__).parent / "manifests"
+TRACK_OF_BENCHMARK: dict[str, TrackName] = {
+    "domains": "retrieval",
+    "coco-small": "retrieval",
+    "refcoco-small": "grounding",
+}
 TABLE_NAME = "table.csv"
 BOX_DECIMALS = 2
 
@@ -38,7 +45,7 @@ class Subject(NamedTuple):
     """What some texts describe: a whole image in retrieval, or one object in grounding."""
 
     task: str
-    texts_digest: str
+    digest: str  # of the texts, and of the box
 
 
 class Entry(NamedTuple):
@@ -51,10 +58,14 @@ class Entry(NamedTuple):
 Manifest = Mapping[str, Entry]  # by the image's path in the data folder
 
 
-def manifest_file(source: str) -> Path | None:
-    """None if this `dataset.source` has no manifest."""
-    path = FOLDER / f"{source}.csv"
-    return path if path.exists() else None
+def manifest_file(settings: Settings) -> Path | None:
+    """None if the `dataset.source` has no manifest."""
+    source = settings.dataset.source
+    if source not in TRACK_OF_BENCHMARK:
+        return None
+    if TRACK_OF_BENCHMARK[source] != settings.track:
+        raise BenchmarkError(f"{source} has no data for {settings.track}. Give --suite {source}.")
+    return FOLDER / f"{source}.csv"
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -69,7 +80,7 @@ def read_manifest(path: Path) -> Manifest:
     return entries
 
 
-def texts_digest(texts: Iterable[str], box: Box | None) -> str:
+def subject_digest(texts: Iterable[str], box: Box | None) -> str:
     """Of one subject's texts, whatever their order and spacing, and of its box if it has one."""
     lines = sorted(" ".join(text.split()) for text in texts)
     if box:
@@ -82,7 +93,7 @@ def subjects_of(records: Iterable[Record]) -> list[Subject]:
     texts = defaultdict(list)
     for record in records:
         texts[record.task or "", record.box].append(record.words)
-    return sorted(Subject(task, texts_digest(words, box)) for (task, box), words in texts.items())
+    return sorted(Subject(task, subject_digest(words, box)) for (task, box), words in texts.items())
 
 
 def fingerprint(image: Image.Image) -> bytes:

@@ -9,7 +9,7 @@ from benchmark.data.checks import text_fault
 from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN, Example, Text
 from benchmark.data.loading import load_dataset
-from benchmark.data.manifest import TABLE_NAME
+from benchmark.data.manifest import TABLE_NAME, TRACK_OF_BENCHMARK
 from benchmark.data.photos import users_photos
 from benchmark.data.readers import user_table
 from benchmark.data.selection import clean_caption
@@ -17,8 +17,6 @@ from benchmark.errors import BenchmarkError, first_few
 from benchmark.settings import Settings
 from benchmark.utils import progress
 from benchmark.utils.storage import Cache
-
-_RETRIEVAL_SETS = ("coco-small", "domains")  # the built-in ones that can measure retention
 
 REFERENCE = "reference"
 
@@ -59,7 +57,7 @@ def retention_sets(settings: Settings, cache: Cache, dataset: Dataset) -> dict[s
 
 def _built_in_beside_data(settings: Settings, cache: Cache, name: str) -> Dataset | None:
     """A suite names it for all its users, so a run goes on without it."""
-    if settings.track != "retrieval" or name not in _RETRIEVAL_SETS:
+    if settings.track != "retrieval" or TRACK_OF_BENCHMARK.get(name) != "retrieval":
         raise BenchmarkError(f"--eval.retention takes a table in place of {name} here.")
     data = Path(settings.data or "data")
     parent = (data if data.is_dir() else data.parent).parent

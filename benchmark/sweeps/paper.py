@@ -80,7 +80,7 @@ def _samples(settings: Settings) -> int:
     tasks = len((dataset.task_names or SUPER_CATEGORIES)[: settings.tasks])
     if dataset.source == "scenes":
         return settings.epochs * tasks * (dataset.train_cap or MOST_SCENES)
-    if dataset.source == "table" or manifest_file(dataset.source):
+    if dataset.source == "table" or manifest_file(settings):
         return 0
     whole = official_sizes.split_size(dataset.source, "Karpathy", TRAIN) or 0
     texts = _CAPTIONS_PER_IMAGE if settings.track == "retrieval" else 1

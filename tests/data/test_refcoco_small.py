@@ -159,7 +159,7 @@ def test_what_a_publisher_has_changed_is_refused(site, change):
     first, *others = references_of(1) + references_of(2)
     site.files |= unc_archives([first._replace(**change), *others])
     message = refusal("data", "fetch", "--skip-digests", **fetch_flags(site))
-    assert f"The texts that came for images/{photo_name(1)}" in message
+    assert f"1 of 2 images are not the benchmark's: images/{photo_name(1)}." in message
     assert not Path(site.flags["data"], "table.csv").exists()
 
 
@@ -185,6 +185,20 @@ def test_texts_that_swap_their_objects_are_caught(ours):
     formats.table(ours, listed)
     (fault,) = dataset_of(ours).faults
     assert photo_name(1) in fault
+
+
+def test_a_table_of_captions_is_said_to_be_another_and_left_alone(site, ours):
+    formats.table(ours, [row[:4] for row in table_rows(1, "train")], formats.HEADER[:4])
+    before = (ours / "table.csv").read_bytes()
+    message = refusal("data", "fetch", **site.flags | flags_of(ours))
+    assert f"not the table of {SUITE}. Move it away, or choose another --data" in message
+    assert (ours / "table.csv").read_bytes() == before
+
+
+def test_a_suite_of_the_other_track_cannot_fetch_it(site):
+    flags = site.flags | {"suite": "coco-small", "dataset.source": SUITE}
+    assert f"Give --suite {SUITE}" in refusal("data", "fetch", **flags)
+    assert not site.requests
 
 
 def original_boxes(sample):

@@ -172,7 +172,7 @@ def test_a_changed_table_is_caught_and_never_overwritten(site, ours, change, mes
 def test_what_a_publisher_has_changed_is_refused(site):
     first, second = (f"{PHOTOS}/{item.name(2017)}" for item in formats.ITEMS[:2])
     good_captions, site.files[CAPTIONS] = site.files[CAPTIONS], captions_archive({1: ["other"]})
-    assert "The texts that came" in refusal("data", "fetch", **site.flags)
+    assert "The annotations that came for 18 of 18" in refusal("data", "fetch", **site.flags)
     site.files |= {CAPTIONS: good_captions, first: site.files[second]}
     assert "it shows something else" in refusal("data", "fetch", **site.flags)
     assert len(list(Path("a").rglob("*.jpg"))) == len(formats.ITEMS) - 1

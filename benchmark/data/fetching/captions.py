@@ -27,13 +27,13 @@ class CaptionPublisher(Publisher):
     def texts(self, names: Sequence[str]) -> Texts:
         """At least these images' texts, each in the publisher's order."""
 
-    def descriptions(self, names: Sequence[str]) -> dict[str, list[Description]]:
+    def candidates(self, names: Sequence[str]) -> dict[str, list[Description]]:
         published = self.texts(names)
-        descriptions = {}
+        candidates = {}
         for name in names:
             texts = [text for text in published.get(name, []) if text.strip()]
-            descriptions[name] = [Description(texts[:_MOST_TEXTS])]
-        return descriptions
+            candidates[name] = [Description(texts[:_MOST_TEXTS])]
+        return candidates
 
     def _file(self, url: str) -> Path:
         path = self.folder / url.rpartition("/")[2]

@@ -18,7 +18,8 @@ Expressions = dict[tuple[str, Box], list[str]]  # by the photo's name and the ob
 
 _SIDE = 256  # Every photo is squashed to a square, and its boxes follow.
 _SETS = ("refcoco", "refcoco+", "refcocog")
-# An object of the benchmark has all the expressions that one of these groups has for it.
+# The benchmark took an object's expressions from one of these groups. The manifest does not say
+# which, so each group gives a candidate, and the object's digest picks the right one.
 _GROUPS_OF_SETS = (("refcoco", "refcoco+"), ("refcocog",), _SETS)
 
 
@@ -30,17 +31,17 @@ class RefCoco(Publisher):
     )
     images = f"{COCO}/train2014"
 
-    def descriptions(self, names: Sequence[str]) -> dict[str, list[Description]]:
+    def candidates(self, names: Sequence[str]) -> dict[str, list[Description]]:
         by_set = {source: self._expressions(source, set(names)) for source in _SETS}
-        descriptions: dict[str, list[Description]] = {name: [] for name in names}
+        candidates: dict[str, list[Description]] = {name: [] for name in names}
         for group in _GROUPS_OF_SETS:
             pooled: Expressions = defaultdict(list)
             for source in group:
                 for target, texts in by_set[source].items():
                     pooled[target] += texts
             for (name, box), texts in pooled.items():
-                descriptions[name].append(Description(texts, box))
-        return descriptions
+                candidates[name].append(Description(texts, box))
+        return candidates
 
     def draw(self, original: Path) -> Image.Image:
         return open_image(str(original)).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
@@ -59,8 +60,12 @@ class RefCoco(Publisher):
 
 
 def _squashed(box: Box, size: tuple[int, int]) -> Box:
-    sides = (*size, *size)
-    x, y, width, height = (
-        round(value * _SIDE / side, BOX_DECIMALS) for value, side in zip(box, sides, strict=True)
+    x, y, width, height = box
+    x_scale = _SIDE / size[0]
+    y_scale = _SIDE / size[1]
+    return (
+        round(x * x_scale, BOX_DECIMALS),
+        round(y * y_scale, BOX_DECIMALS),
+        round(width * x_scale, BOX_DECIMALS),
+        round(height * y_scale, BOX_DECIMALS),
     )
-    return x, y, width, height

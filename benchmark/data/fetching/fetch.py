@@ -14,7 +14,7 @@ from benchmark.utils.storage import exclusively
 
 def fetch(settings: Settings, for_training: bool, mirror: str | None, check_digests: bool) -> None:
     """A suite's annotations, then only the images that its tasks and caps need."""
-    manifest = manifest_file(settings.dataset.source)
+    manifest = manifest_file(settings)
     if not manifest and settings.dataset.source not in coco.SOURCES:
         raise BenchmarkError(f"The suite {settings.suite} has nothing to download.")
     if settings.data is None:

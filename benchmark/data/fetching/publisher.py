@@ -37,8 +37,8 @@ class Publisher(ABC):
         self.folder = folder  # holds the originals until the benchmark's files are written
 
     @abstractmethod
-    def descriptions(self, names: Sequence[str]) -> dict[str, list[Description]]:
-        """Of each of these images. The manifest's digests pick the benchmark's among them."""
+    def candidates(self, names: Sequence[str]) -> dict[str, list[Description]]:
+        """Each image's descriptions. The manifest's digests pick the benchmark's among them."""
 
     def originals(self, names: Sequence[str]) -> dict[str, Path]:
         """Fetch these images' files."""

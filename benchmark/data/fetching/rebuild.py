@@ -4,7 +4,7 @@ import csv
 import io
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from PIL import Image
@@ -20,8 +20,8 @@ from benchmark.data.manifest import (
     Manifest,
     fingerprint,
     image_fault,
+    subject_digest,
     table_faults,
-    texts_digest,
     wrong_images,
 )
 from benchmark.data.photos import check_photos
@@ -30,6 +30,8 @@ from benchmark.errors import BenchmarkError, first_few
 from benchmark.settings import Settings
 from benchmark.utils import progress
 from benchmark.utils.storage import Cache, write_atomically
+
+Row = list[str | float]
 
 # By the benchmark, and then by the first folder of an image's path in its manifest.
 PUBLISHERS: dict[str, dict[str, type[Publisher]]] = {
@@ -93,20 +95,31 @@ def _table(manifest: Manifest, settings: Settings, downloads: Downloads) -> byte
     return buffer.getvalue().encode()
 
 
-def _rows(
-    publisher: Publisher, images: dict[str, str], manifest: Manifest
-) -> Iterator[list[str | float]]:
-    published = publisher.descriptions(list(images))
+def _rows(publisher: Publisher, images: dict[str, str], manifest: Manifest) -> list[Row]:
+    """Of each subject of these images, from the candidate that has its digest."""
+    candidates = publisher.candidates(list(images))
+    rows: list[Row] = []
+    unmatched = set()
     for name, image in images.items():
         entry = manifest[image]
-        by_digest = {texts_digest(texts, box): (texts, box) for texts, box in published[name]}
+        by_digest = {subject_digest(texts, box): (texts, box) for texts, box in candidates[name]}
         for subject in entry.subjects:
-            if subject.texts_digest not in by_digest:
-                shutil.rmtree(publisher.folder)  # So that the next call fetches them afresh.
-                raise BenchmarkError(f"The texts that came for {image} are not the benchmark's.")
-            texts, box = by_digest[subject.texts_digest]
+            if subject.digest not in by_digest:
+                unmatched.add(image)
+                continue
+            texts, box = by_digest[subject.digest]
             for text in texts:
-                yield [image, " ".join(text.split()), subject.task, entry.split, *(box or ())]
+                words = " ".join(text.split())
+                rows.append([image, words, subject.task, entry.split, *(box or ())])
+    if unmatched:
+        shutil.rmtree(publisher.folder)  # So that the next call fetches them afresh.
+        raise BenchmarkError(
+            f"The annotations that came for {len(unmatched):,} of {len(images):,} images are not "
+            f"the benchmark's: {first_few(sorted(unmatched), 5)}. If the publisher's files differ "
+            "from those that the benchmark was made from, fetching again will not help. "
+            "Please report this message."
+        )
+    return rows
 
 
 def _missing_images(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmark.data.annotations import Layout
+from benchmark.data.annotations import Annotations, Layout
 from benchmark.data.manifest import TABLE_NAME, manifest_file
 from benchmark.data.readers import albef, coco, karpathy, mdetr, unc, user_table
 from benchmark.data.readers.search import Search
@@ -35,11 +35,13 @@ def find_layouts(settings: Settings, data: Path) -> list[Layout]:
     with_boxes = settings.track == "grounding"
     if settings.dataset.source == "table":
         return [user_table.layout(data, with_boxes)]
-    manifest = manifest_file(settings.dataset.source)
+    manifest = manifest_file(settings)
     if manifest:
         if data.is_dir() and not (data / TABLE_NAME).exists():
             raise BenchmarkError(f"There is no {TABLE_NAME} in {data}. {advice}")
-        return [user_table.layout(data, with_boxes)._replace(manifest=manifest)]
+        table = user_table.layout(data, with_boxes)
+        read = partial(_read_benchmarks_table, table, settings.dataset.source)
+        return [table._replace(read=read, manifest=manifest)]
     search = Search(data)
     candidates = [find(search) for find in _FINDERS[settings.dataset.source]]
     found = [layout for layout in candidates if layout]
@@ -48,3 +50,12 @@ def find_layouts(settings: Settings, data: Path) -> list[Layout]:
             f"No annotations for {settings.dataset.source} in {data}. {search.describe()} {advice}"
         )
     return found
+
+
+def _read_benchmarks_table(table: Layout, benchmark: str) -> Annotations:
+    """The reader's own advice is to mend the table, which may be a sound one of other data."""
+    try:
+        return table.read()
+    except BenchmarkError as error:
+        advice = "Move it away, or choose another --data."
+        raise BenchmarkError(f"This is not the table of {benchmark}. {advice}\n{error}") from error
