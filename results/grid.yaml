@@ -10,6 +10,6 @@ grid:
     method: [zero_shot, finetune, lora, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p, first_task]
   - suite: demo
     method:
-      [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, dual_prompt, sequential, joint]
+      [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, sequential, joint]
     seed: [0, 1, 2]
   - {suite: demo, method: lpi_p, prompts.depth: [2, 4, 12]}
