@@ -14,6 +14,7 @@ per_backbone:
       joint_lora: {train: {rate: 0.003}}
       first_task: {train: {rate: 0.001}}
       finetune: {train: {rate: 1.0e-5}}
+      o_lora: {train: {rate: 0.0009}, options: {weight: 0.5}}
       inflora: {train: {rate: 0.0005}}
       diki: {train: {rate: 0.03}}
       magmax: {train: {rate: 1.0e-5}, options: {scale: 0.5}}

@@ -16,6 +16,7 @@ per_recipe:
       lpi_p: {train: {rate: 0.05}}
       sequential: {train: {rate: 0.05}}
       lora: {train: {rate: 0.003}}
+      o_lora: {train: {rate: 0.0009}}
       diki: {train: {rate: 0.03}}
       first_task: {train: {rate: 0.001}}
       lpi_plus: {train: {rate: 0.003}, options: {layers: 12}}
