@@ -3,8 +3,8 @@ grid:
   - suite: domains
     data: ../data/domains  # Retention needs data/coco-small beside it.
     method:
-      [zero_shot, finetune, magmax, lora, inflora, diki, lpi_plus, l2p, s_prompts, maple, lpi_m,
-       lpi_p, first_task, joint_lora]
+      [zero_shot, finetune, magmax, lora, o_lora, inflora, diki, lpi_plus, l2p, dual_prompt,
+       s_prompts, maple, lpi_m, lpi_p, first_task, joint_lora]
   - suite: coco-small
     data: ../data/coco-small
     method: [zero_shot, finetune, lora, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p, first_task]
