@@ -7,7 +7,11 @@ grid:
        s_prompts, maple, lpi_m, lpi_p, first_task, joint_lora]
   - suite: coco-small
     data: ../data/coco-small
-    method: [zero_shot, finetune, lora, lpi_plus, l2p, s_prompts, maple, lpi_m, lpi_p, first_task]
+    method: [zero_shot, finetune, lora, l2p, s_prompts, maple, lpi_m, first_task]
+  - suite: coco-small
+    data: ../data/coco-small
+    method: [lpi_plus, lpi_p]
+    seed: [0, 1, 2]
   - suite: demo
     method:
       [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, sequential, joint]
