@@ -24,6 +24,7 @@ BARS = "Bars are one standard deviation over runs."
 
 _DPI = 170
 _LEGEND_ROW_INCHES = 0.17
+_TITLE_WIDTH = 18  # characters
 
 
 class Chart(NamedTuple):
@@ -38,8 +39,12 @@ def short(name: str, most: int = 24) -> str:
 
 
 def panel_title(label: str) -> str:
-    """Wrapped to the width of a small panel."""
-    return textwrap.fill(short(label, 36), 18)
+    """Wrapped to the width of a small panel, before its bracketed settings if it has any."""
+    title = short(label, 36)
+    if len(title) <= _TITLE_WIDTH:
+        return title
+    lines = title.replace(" (", "\n(", 1).splitlines()
+    return "\n".join(textwrap.fill(line, _TITLE_WIDTH) for line in lines)
 
 
 def panels(count: int, size: tuple[float, float], per_row: int) -> tuple[Figure, list[Axes]]:

@@ -16,6 +16,7 @@ from benchmark.errors import BenchmarkError
 from benchmark.reports import families
 from benchmark.reports.charts import _heat_maps, charts
 from benchmark.reports.comparisons import comparisons, find_runs
+from benchmark.reports.figures import panel_title
 from benchmark.reports.loss_curves import loss_curves
 from benchmark.reports.main_tables import main_table, side_by_side
 from benchmark.reports.retrieved import retrieved_grids
@@ -271,6 +272,12 @@ def test_a_method_looks_the_same_in_any_company_and_no_figure_has_a_title(demo):
         return legend.legend_handles[names.index("MaPLe")].get_color()
 
     assert colour_of_maple(demo) == colour_of_maple(comparisons(demo.main_variant("maple").runs)[0])
+
+
+def test_a_panels_title_keeps_its_settings_on_one_line():
+    assert panel_title("DualPrompt (depth 5)") == "DualPrompt\n(depth 5)"
+    assert panel_title("LPI-P (depth 4)") == "LPI-P (depth 4)"
+    assert panel_title("Joint LoRA, not continual") == "Joint LoRA, not\ncontinual"
 
 
 def test_the_retrieval_examples_show_the_best_images(small):
