@@ -3,6 +3,9 @@ VENV := .venv/bin/python
 PACKS := results/runs/published-packs
 REPORT := results/runs/published-report
 
+# Python compiles only the modules that are imported, and keeps them. pip would compile them all.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test gpu-check results tables
 
 demo: .venv/.installed
@@ -38,5 +41,5 @@ tables: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(VENV) -m pip install --quiet --editable '.[dev]'
+	$(VENV) -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@

@@ -12,7 +12,7 @@ from tests.config.test_outside_methods import SOURCE, TUTORIAL
 from tests.support.commands import call
 from tests.support.marks import slow_unless
 
-_QUICK = ("zero_shot", "lpi_p", "l2p", "ewc", "inflora", "moe_adapters")
+_QUICK = ("zero_shot", "lpi_p", "ewc", "inflora")
 _START = "        super().__init__()\n"
 _PROMPTS = "    def prompts(self)"
 _FAULTS = {
