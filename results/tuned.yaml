@@ -1,4 +1,4 @@
-# The settings that `tune` chose for CLIP in the `standard` recipe. docs/defaults.md has the trials.
+# The settings that `tune` chose in the `standard` recipe. docs/defaults.md has the trials.
 # They are the defaults too. To hold a run to them, give it `--config results/tuned.yaml`.
 per_backbone:
   clip:
@@ -18,3 +18,11 @@ per_backbone:
       inflora: {train: {rate: 0.0005}}
       diki: {train: {rate: 0.03}}
       magmax: {train: {rate: 1.0e-5}, options: {scale: 0.5}}
+  owlvit:
+    per_method:
+      s_prompts: {train: {rate: 0.02}}
+      maple: {train: {rate: 0.003}}
+      lpi_m: {train: {rate: 0.02}}
+      lpi_p: {train: {rate: 0.05}}
+      lpi_plus: {train: {rate: 0.002}}
+      lora: {train: {rate: 0.001}}

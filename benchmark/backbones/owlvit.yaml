@@ -12,9 +12,12 @@ per_method:
   lora: {train: {rate: 0.001}}
   lpi_plus: {train: {rate: 0.002}}
 per_recipe:
-  standard:  # Without this gentle start, small real tasks left these methods below zero-shot.
+  standard:  # docs/defaults.md has the trials.
+    # Without this start and the warm-up, small real tasks left these methods below zero-shot.
     options: {start: near_zero}
     per_method:
+      s_prompts: {train: {rate: 0.02}}
       maple: {train: {warmup_steps: 30}}
-      lpi_m: {train: {warmup_steps: 30}}  # `lpi_p` and `joint` extend these two.
-      sequential: {train: {warmup_steps: 30}}
+      lpi_m: {train: {rate: 0.02, warmup_steps: 30}}
+      lpi_p: {train: {rate: 0.05, warmup_steps: 30}}
+      sequential: {train: {warmup_steps: 30}}  # `joint` extends it.

@@ -52,10 +52,11 @@ def test_a_users_run_has_the_published_data_and_weights(published, samples, suit
         assert {run.identity.get(name) for run in runs} - {None} == {identity[name]}
 
 
-def test_the_tuned_settings_are_the_defaults():
+@pytest.mark.parametrize(("backbone", "suite"), [("clip", "domains"), ("owlvit", "refcoco-small")])
+def test_the_tuned_settings_are_the_defaults(backbone, suite):
     tuned = RESULTS / "tuned.yaml"
-    for method in yaml_files.read(tuned)["per_backbone"]["clip"]["per_method"]:
-        flags = {"method": method, "suite": "domains"}
+    for method in yaml_files.read(tuned)["per_backbone"][backbone]["per_method"]:
+        flags = {"method": method, "suite": suite}
         assert resolve(flags, Layer.read(tuned)) == resolve(flags)
 
 

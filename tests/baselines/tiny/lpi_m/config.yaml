@@ -45,7 +45,7 @@ prompts:
   scale: all
 train:
   optimizer: adamw
-  rate: 0.05
+  rate: 0.02
   weight_decay: 0.0
   clip_norm: 1.0
   decay_every: step
@@ -58,10 +58,16 @@ train:
   noise: false
   mask_same_image: true
   all_tasks: false
+  replay: null
+  replay_equal: false
+  reference: null
   micro_batch: null
 eval:
   overlap: iou
   match: pair
+  transfer: false
+  stale_index: false
+  retention: []
   batch_size: null
 options:
   rank: 4
@@ -71,3 +77,5 @@ options:
   task_weight: 0.1
   task_temperature: 0.01
   task_squash_twice: false
+router_options: {}
+backbone_options: {}
