@@ -42,7 +42,10 @@ def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
         assert not nearest, f"The published run of {name} is out of date."
 
 
-@pytest.mark.parametrize(("suite", "folder"), [("domains", "domains"), ("coco-small", "coco")])
+@pytest.mark.parametrize(
+    ("suite", "folder"),
+    [("domains", "domains"), ("coco-small", "coco"), ("refcoco-small", "refcoco")],
+)
 def test_a_users_run_has_the_published_data_and_weights(published, samples, suite, folder):
     data = str(samples / "small" / folder)
     settings = resolve({"method": "lpi_p", "suite": suite, "data": data})
