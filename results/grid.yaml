@@ -14,7 +14,7 @@ grid:
     seed: [0, 1, 2]
   - suite: refcoco-small
     data: ../data/refcoco-small
-    method: [zero_shot, lora, lpi_p]
+    method: [zero_shot, lora, lpi_plus, lpi_p]
   - suite: demo
     method:
       [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, sequential, joint]

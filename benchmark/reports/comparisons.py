@@ -25,7 +25,7 @@ _SOURCE = "digest.method source"
 _REPEATS = ("seed", "order", "task order")
 # These are expected to differ by method, so a label gives them only where the user chose them.
 _METHODS_OWN = (
-    *("train.rate", "train.optimizer", "train.all_tasks", "train.replay"),
+    *("train.rate", "train.warmup_steps", "train.optimizer", "train.all_tasks", "train.replay"),
     *(*ROUTING, "options."),
 )
 _OF_TRAINING = ("train.", "prompts.", "epochs", "batch_size", "dataset.train_cap", *ROUTING)

@@ -202,6 +202,12 @@ def test_the_detailed_tables_order_and_rank_their_rows_as_the_main_one_does():
         assert table.unranked == main.unranked
 
 
+def test_a_methods_default_warm_up_stays_out_of_its_label():
+    (refcoco,) = comparisons(find_runs([PUBLISHED / "refcoco-small"]))
+    assert "train.warmup_steps" in refcoco.differing_settings()
+    assert [refcoco.main_variant(name).label for name in ("lora", "lpi_p")] == ["LoRA", "LPI-P"]
+
+
 def test_the_routing_figure_shows_a_control_only_if_nothing_else_routes():
     def caption(*runs):
         (comparison,) = comparisons(runs)
