@@ -11,10 +11,12 @@ _FAMILIES: dict[str, list[str]] = yaml_files.read(Path(__file__).with_suffix(".y
 OTHERS = "Other methods"
 _ORDER = [*list(_FAMILIES)[:-1], OTHERS, CONTROLS]
 
-# Within a family the colours differ. Between families the markers and dashes do.
+# A family shares a marker's shape. Within it the colours differ, and so do the markers' fills and
+# the dashes, so that a figure still reads in grey.
 _COLOURS = ("#000000", "#E69F00", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#56B4E9", "#999933")
 _MARKERS = ("x", "s", "D", "o", "v")
-_DASHES = (":", "--", "-.", "-", (0, (1, 3)))
+_FILLS = ("full", "none", "left", "bottom", "right", "top")
+_DASHES = ("--", "-.", ":", (0, (3, 4)), (0, (3, 1, 1, 1, 1, 1)), "-", (0, (1, 3)))
 _OTHER_COLOURS = ("#882255", "#332288", "#44AA99", "#AA4499", "#117733", "#CC3311", "#777777")
 _OTHER_MARKERS = "*P^<>hXp"
 
@@ -35,10 +37,14 @@ def style(method: str, with_lines: bool = True) -> dict[str, Any]:
     lot = derived_seed(method)
     colour = _OTHER_COLOURS[lot % len(_OTHER_COLOURS)]
     marker = _OTHER_MARKERS[lot % len(_OTHER_MARKERS)]
+    fill = "full"
     dashes: Any = "-"
     for number, members in enumerate(_FAMILIES.values()):
         if method in members:
-            colour = _COLOURS[(number + members.index(method)) % len(_COLOURS)]
+            place = members.index(method)
+            colour = _COLOURS[(number + place) % len(_COLOURS)]
             marker = _MARKERS[number]
-            dashes = _DASHES[number]
-    return {"color": colour, "marker": marker, "linestyle": dashes if with_lines else "none"}
+            fill = _FILLS[place % len(_FILLS)]
+            dashes = _DASHES[place % len(_DASHES)]
+    line = dashes if with_lines else "none"
+    return {"color": colour, "marker": marker, "fillstyle": fill, "linestyle": line}

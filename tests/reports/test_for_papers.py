@@ -319,3 +319,9 @@ def test_the_retrieval_examples_frame_copies_where_the_scores_count_them(small, 
     (chart,) = retrieved_grids(comparisons([scores])[0], ("test", "t2i"))
     tiles = np.hsplit(chart.figure.axes[0].images[0].get_array(), 3)
     assert sum(tile[0, 0].tolist() != [255] * 3 for tile in tiles) == framed
+
+
+def test_the_curves_of_built_in_methods_differ_without_colour():
+    methods = [method for own in families._FAMILIES.values() for method in own]
+    looks = {(look["marker"], look["linestyle"]) for look in map(families.style, methods)}
+    assert len(looks) == len(methods)
