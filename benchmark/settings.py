@@ -101,7 +101,7 @@ class PromptSettings(Struct, frozen=True):
     keep_patches: Annotated[bool, "insert the image slots of a method that overwrites"] = True
     keep_words: Annotated[bool, "insert the text slots of a method that overwrites"] = True
     quiet: Annotated[
-        bool, "CLIP: inserted slots take no position, and share one token's attention"
+        bool, "CLIP, OWL-ViT: inserted slots take no position, and share one token's attention"
     ] = False
     scale: Annotated[
         Literal["none", "deep", "all", "least"],

@@ -15,11 +15,8 @@ class ClipImageTower(Tower):
         """The class token and the patches, with their positions, before the first LayerNorm."""
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
-        hidden = self.with_slots(self.embed_patches(inputs), inserted)
-        if not (inserted and self.quiet_slots):
-            return Stream(hidden, inserted)
-        tokens = hidden.shape[1]
-        return self._quieted(Stream(hidden, inserted, hidden.new_zeros(1, 1, tokens, tokens)))
+        stream = Stream(self.with_slots(self.embed_patches(inputs), inserted), inserted)
+        return self._quieted(stream) if self.quiet_slots else stream
 
 
 class ClipTextTower(CausalTextTower):

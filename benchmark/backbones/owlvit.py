@@ -24,18 +24,20 @@ Candidates = tuple[Tensor, Tensor]  # logits (B, P), and corners in 0..1 (B, P, 
 
 
 class _ImageTower(Tower):
-    def __init__(self, detector: Any) -> None:
+    def __init__(self, detector: Any, quiet_slots: bool) -> None:
         self.detector = detector
+        self.quiet_slots = quiet_slots
         self.model = detector.owlvit.vision_model
         self.layers = len(self.model.encoder.layers)
         self.width = self.model.config.hidden_size
 
     def embed(self, inputs: Tensor, inserted: int) -> Stream:
         hidden = self.model.embeddings(inputs, interpolate_pos_encoding=True)
-        return Stream(self.with_slots(self.model.pre_layernorm(hidden), inserted), inserted)
+        stream = Stream(self.with_slots(self.model.pre_layernorm(hidden), inserted), inserted)
+        return self._quieted(stream) if self.quiet_slots else stream
 
     def step(self, stream: Stream, layer: int) -> Stream:
-        return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, None))
+        return replace(stream, hidden=self.model.encoder.layers[layer](stream.hidden, stream.mask))
 
     def patches(self, stream: Stream) -> Tensor:
         """What the box and class heads read, (B, P, C)."""
@@ -90,7 +92,7 @@ class OwlVit(TransformersBackbone, GroundingBackbone):
         tokenizer = self.load_pretrained(files)
         owlvit = self.model.owlvit
         vision = self.model.config.vision_config
-        self.image = _ImageTower(self.model)
+        self.image = _ImageTower(self.model, self.settings.prompts.quiet)
         self.text = _TextTower(owlvit, tokenizer)
         side = self.image_size // vision.patch_size
         self._box_bias = self.model.compute_box_bias(side, side).to(self.runtime.device)

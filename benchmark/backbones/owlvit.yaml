@@ -1,6 +1,6 @@
 # OWL-ViT B/32, for grounding.
 track: grounding
-ignores: [model.tokenizer, model.annotated_spans, prompts.quiet]
+ignores: [model.tokenizer, model.annotated_spans]
 model: {architecture: google/owlvit-base-patch32}
 prompts: {image: overlay, text: overlay, scale: all}
 batch_size: 4
@@ -15,6 +15,7 @@ per_recipe:
   standard:  # docs/defaults.md has the trials.
     # Without this start and the warm-up, small real tasks left these methods below zero-shot.
     options: {start: near_zero}
+    prompts: {quiet: true}  # At their full share of attention, MaPLe's slots wreck its training.
     per_method:
       s_prompts: {train: {rate: 0.02}}
       maple: {train: {warmup_steps: 30}}

@@ -108,8 +108,11 @@ class Tower(ABC):
         """
         if not stream.inserted:
             return stream
-        assert stream.mask is not None
-        mask = stream.mask.clone()
+        if stream.mask is None:
+            tokens = stream.hidden.shape[1]
+            mask = stream.hidden.new_zeros(1, 1, tokens, tokens)
+        else:
+            mask = stream.mask.clone()
         slots = slice(self.start_tokens, self.start_tokens + stream.inserted)
         mask[..., slots] -= math.log(stream.inserted)
         return replace(stream, mask=mask)

@@ -11,4 +11,5 @@ per_backbone:
     model: {image_size: 384}
     # Generated tasks need no gentle start, and some are too short for one.
     train: {warmup_steps: 0}
+    prompts: {quiet: false}
     options: {start: random}

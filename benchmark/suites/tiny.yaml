@@ -14,6 +14,7 @@ per_backbone:
     model: {image_size: 384}
     # Generated tasks need no gentle start, and some are too short for one.
     train: {warmup_steps: 0}
+    prompts: {quiet: false}
     options: {start: random}
 per_method:  # At its usual rate, Adam turns the rounding of another CPU into other scores.
   maple: {train: {rate: 0.00003}}
