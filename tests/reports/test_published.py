@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from benchmark.config import yaml_files
+from benchmark.config.classes import method_class
+from benchmark.config.ignored import ignored_settings
 from benchmark.config.layer import Layer
 from benchmark.config.resolve import resolve
 from benchmark.engine.launch import Launch
@@ -27,8 +29,10 @@ def published():
     return find_runs([RESULTS / "published"])
 
 
-def of_the_grid(identity):
-    return {name: value for name, value in identity.items() if not name.startswith(NOT_IN_THE_GRID)}
+def of_the_grid(identity, ignored):
+    """A new default for a setting that has no effect on a run does not outdate it."""
+    names = (name for name in identity if not name.startswith(NOT_IN_THE_GRID))
+    return {name: identity[name] for name in names if name not in ignored}
 
 
 def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
@@ -37,8 +41,10 @@ def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
     on_real_data = [job for job in jobs if job.settings.dataset.source != "scenes"]
     assert on_real_data
     for name, settings in on_real_data:
-        today = of_the_grid(identify(settings, source_digests(settings)))
-        nearest = min((differences(of_the_grid(run.identity), today) for run in published), key=len)
+        ignored = ignored_settings(settings, method_class(settings.method))
+        today = of_the_grid(identify(settings, source_digests(settings)), ignored)
+        stored = (of_the_grid(run.identity, ignored) for run in published)
+        nearest = min((differences(identity, today) for identity in stored), key=len)
         assert not nearest, f"The published run of {name} is out of date."
 
 

@@ -99,7 +99,7 @@ def build(flags):
     """The last model is reused where only settings that it reads on every call differ."""
     settings = resolve(flags)
     key = (settings.backbone, settings.weights, settings.model, settings.device, settings.precision)
-    key += (settings.compile,)
+    key += (settings.compile, settings.prompts.quiet)
     if key not in _loaded:
         _loaded.clear()
         kind = backbone_class(settings.backbone)
