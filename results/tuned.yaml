@@ -21,7 +21,7 @@ per_backbone:
   owlvit:
     per_method:
       s_prompts: {train: {rate: 0.02}}
-      maple: {train: {rate: 0.003}}
+      maple: {train: {rate: 0.0003}}
       lpi_m: {train: {rate: 0.02}}
       lpi_p: {train: {rate: 0.05}}
       lpi_plus: {train: {rate: 0.002}}

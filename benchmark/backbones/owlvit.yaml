@@ -15,10 +15,10 @@ per_recipe:
   standard:  # docs/defaults.md has the trials.
     # Without this start and the warm-up, small real tasks left these methods below zero-shot.
     options: {start: near_zero}
-    prompts: {quiet: true}  # At their full share of attention, MaPLe's slots wreck its training.
+    prompts: {quiet: true}  # At full attention, MaPLe's slots disturb the model from the start.
     per_method:
       s_prompts: {train: {rate: 0.02}}
-      maple: {train: {warmup_steps: 30}}
+      maple: {train: {rate: 0.0003, warmup_steps: 30}}
       lpi_m: {train: {rate: 0.02, warmup_steps: 30}}
       lpi_p: {train: {rate: 0.05, warmup_steps: 30}}
       sequential: {train: {warmup_steps: 30}}  # `joint` extends it.

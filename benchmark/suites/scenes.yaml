@@ -13,3 +13,5 @@ per_backbone:
     train: {warmup_steps: 0}
     prompts: {quiet: false}
     options: {start: random}
+    per_method:
+      maple: {train: {rate: 0.003}}
