@@ -36,9 +36,16 @@ def demo():
     return comparison
 
 
-def test_the_frame_has_a_row_for_each_run_split_direction_and_k(demo):
-    frame = api.results(PUBLISHED / "demo")
-    runs = [run for variant in demo.variants for run in variant.runs]
+@pytest.fixture(scope="module")
+def refcoco():
+    """These runs vary the prompt depth too."""
+    (comparison,) = comparisons(find_runs([PUBLISHED / "refcoco-small"]))
+    return comparison
+
+
+def test_the_frame_has_a_row_for_each_run_split_direction_and_k(refcoco):
+    frame = api.results(PUBLISHED / "refcoco-small")
+    runs = [run for variant in refcoco.variants for run in variant.runs]
     assert len(frame) == 3 * len(runs)
     assert {"method", "seed", "prompts.depth", "train.rate", "forgetting"} <= set(frame)
     assert "epochs" not in frame  # It does not vary.
@@ -115,22 +122,22 @@ def chosen(comparison, text):
     return main_table([comparison], read_table_file(Path("mine.yaml")))
 
 
-def test_a_file_picks_rows_order_names_variants_and_columns(demo):
+def test_a_file_picks_rows_order_names_variants_and_columns(refcoco):
     table = chosen(
-        demo,
+        refcoco,
         """
         Caption: 50% of $x$
         rows:
-          Theirs: [Zero-Shot, {method: lpi_p, name: Shallow & quick, prompts: {depth: 2}}]
+          Theirs: [Zero-Shot, {method: lpi_p, name: Deep & slow, prompts: {depth: 12}}]
           Ours: lpi_plus
         columns: [parameters, R@5: Top five, f@1]
         """,
     )
     assert list(table.columns) == ["Method", "Parameters per task", "Top five", "F@1"]
-    assert [row[0] for row in table.rows] == ["OWL-ViT zero-shot", "Shallow & quick", "LPI+"]
+    assert [row[0] for row in table.rows] == ["OWL-ViT zero-shot", "Deep & slow", "LPI+"]
     assert table.groups == ["Theirs", "Theirs", "Ours"]
-    (shallow,) = demo.along("lpi_p", "prompts.depth")[2].runs
-    assert table.rows[1][2].mean == shallow.summary["test", "box"][5]["final"]
+    (deep,) = refcoco.along("lpi_p", "prompts.depth")[12].runs
+    assert table.rows[1][2].mean == deep.summary["test", "box"][5]["final"]
     assert r"\caption{50\% of \$x\$}" in table.latex()
 
 
@@ -155,9 +162,9 @@ def test_a_users_caption_still_explains_the_marks_of_its_rows():
         ("caption: {a: b}", "must be a text"),
     ],
 )
-def test_a_mistake_in_the_file_is_named(demo, text, message):
+def test_a_mistake_in_the_file_is_named(refcoco, text, message):
     with pytest.raises(BenchmarkError, match=rf"mine\.yaml: .*{message}"):
-        chosen(demo, text)
+        chosen(refcoco, text)
 
 
 def test_the_answer_names_a_leader_only_where_the_interval_does(demo):
