@@ -1,7 +1,7 @@
 """Which runs may stand in one table, and which of them repeat one experiment."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -215,8 +215,8 @@ def _without_measures(run: Scores) -> dict[str, Any]:
     return {name: value for name, value in run.identity.items() if not is_measure(name)}
 
 
-def _without_repeats(run: Scores) -> dict[str, Any]:
-    return {name: value for name, value in _without_measures(run).items() if name not in _REPEATS}
+def _settings_but(run: Scores, skipped: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in _without_measures(run).items() if name not in skipped}
 
 
 def _fullness(run: Scores) -> tuple[object, ...]:
@@ -225,15 +225,28 @@ def _fullness(run: Scores) -> tuple[object, ...]:
     return -measures, run.age, run.is_pack
 
 
+def _distinct(runs: Iterable[Scores], skipped: Collection[str] = ()) -> list[Scores]:
+    """One of all runs that differ only in the skipped settings. A repeat is no further sample."""
+    kept: dict[str, Scores] = {}
+    for run in runs:
+        key = digest(_settings_but(run, skipped))
+        kept[key] = min(kept.get(key, run), run, key=_fullness)
+    return list(kept.values())
+
+
 def _variants(runs: list[Scores]) -> list[Variant]:
     """One method's runs, grouped by their settings. The plainest group comes first."""
+    # Runs differ in such a setting if its default was changed for the sake of another method.
+    without_effect = set.intersection(*(set(run.provenance.ignored) for run in runs))
+    skipped = {*_REPEATS, *without_effect}
+    runs = _distinct(runs, without_effect)
     groups: dict[str, list[Scores]] = defaultdict(list)
     for run in runs:
-        groups[digest(_without_repeats(run))].append(run)
+        groups[digest(_settings_but(run, skipped))].append(run)
     plainest = min(runs, key=_plainness).identity
     variants = []
     for group in groups.values():
-        settings = _without_repeats(group[0])
+        settings = _settings_but(group[0], skipped)
         changes = {name: value for name, value in settings.items() if value != plainest.get(name)}
         variants.append(Variant(group, changes))
     # Leading zeros put a depth of 2 before one of 12.
@@ -241,17 +254,16 @@ def _variants(runs: list[Scores]) -> list[Variant]:
 
 
 def find_runs(folders: Iterable[Path]) -> list[Scores]:
-    runs: dict[str, Scores] = {}
+    runs = []
     for folder in folders:
         for run in map(Scores, _runs_under(folder)):
             if run.provenance.finished:
-                key = digest(_without_measures(run))  # A repeat is no further sample.
-                runs[key] = min(runs.get(key, run), run, key=_fullness)
+                runs.append(run)
             else:
                 progress.note(f"Leaving out {run.folder}, which is not finished.")
     if not runs:
         raise BenchmarkError("None of these runs is finished.")
-    return sorted(runs.values(), key=_seed_and_order)
+    return sorted(_distinct(runs), key=_seed_and_order)
 
 
 def _runs_under(path: Path) -> list[Path]:

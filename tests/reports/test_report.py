@@ -216,6 +216,17 @@ def test_a_run_at_a_former_default_is_a_variant(reported, older):
     ]
 
 
+def test_a_new_default_for_a_setting_without_effect_makes_no_variant(reported):
+    copy_with(reported / "runs/5", "seed-0")
+    for name, number in {"seed-0-again": 5, "seed-1": 6, "shallow": 3}.items():
+        copy_with(reported / f"runs/{number}", name, **{"prompts.quiet": True})
+    (comparison,) = comparisons(find_runs([Path()]))
+    assert [(variant.changes, len(variant.runs)) for variant in comparison.variants] == [
+        ({}, 2),
+        ({"prompts.depth": 2}, 1),
+    ]
+
+
 def labels():
     (comparison,) = comparisons(find_runs([Path("results")]))
     return [variant.label for variant in comparison.variants]
