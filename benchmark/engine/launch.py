@@ -10,6 +10,7 @@ from benchmark.backbones.base import Backbone
 from benchmark.backbones.fit import check_fits
 from benchmark.compute.runtime import Runtime
 from benchmark.config.classes import backbone_class, method_class
+from benchmark.config.ignored import ignored_settings
 from benchmark.data.dataset import Dataset
 from benchmark.data.examples import TRAIN
 from benchmark.engine.building import build_learner, weights_digest
@@ -72,7 +73,7 @@ class Launch:
             identity = reuse.identity_for_weights(Path(settings.trained), identity, option_defaults)
         usual_path = parent / Path(settings.suite).stem / run_name(identity)
         path = Path(settings.out) if settings.out else usual_path
-        self.folder = RunFolder(path, identity)
+        self.folder = RunFolder(path, identity, ignored_settings(self.settings, method))
 
     def _untrainable_tasks(self) -> list[str]:
         """Retrieval learns by contrast between the photos of a batch, and so needs two."""
@@ -121,7 +122,7 @@ class Launch:
             raise BenchmarkError(f"{old}. Choose another --out.")
         progress.note(f"{old}, so this run gets a folder of its own.")
         new_path = path.with_name(f"{path.name}.{code_digest()[:6]}")
-        self.folder = RunFolder(new_path, self.folder.identity)
+        self.folder = RunFolder(new_path, self.folder.identity, self.folder.ignored)
 
     def run(self) -> Results:
         folder = self.folder
@@ -162,8 +163,8 @@ class Launch:
             return None
         named = settings.trained or (stored.weights_from if stored else None)
         if named:
-            return reuse.named_run(Path(named), folder.identity)
-        return None if settings.out else reuse.sibling_run(folder.path, folder.identity)
+            return reuse.named_run(Path(named), folder)
+        return None if settings.out else reuse.sibling_run(folder)
 
     def _sample_expert(self) -> Expert | None:
         """One that is thrown away, to refuse what cannot work before anything is written."""

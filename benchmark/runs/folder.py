@@ -1,7 +1,7 @@
 """Writing a run's folder. One process owns it at a time, and every file is replaced whole."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,9 +27,11 @@ from benchmark.utils.storage import PARTIAL, exclusively, write_atomically
 
 
 class RunFolder:
-    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+    def __init__(self, path: Path, identity: dict[str, Any], ignored: Collection[str] = ()) -> None:
+        """`ignored` are the settings that have no effect on this run."""
         self.path = path
         self.identity = identity
+        self.ignored = ignored
 
     def stored(self) -> Provenance | None:
         """What this same run has written so far. Anything else in the folder is an error."""
@@ -39,7 +41,7 @@ class RunFolder:
                 raise BenchmarkError(f"{self.path} holds other files. Choose another --out.")
             return None
         stored = read_provenance(self.path)
-        changes = differences(stored.identity, self.identity)
+        changes = differences(stored.identity, self.identity, self.ignored)
         if changes:
             raise BenchmarkError(
                 f"{self.path} holds a different run: {first_few(changes, 5, '; ')}. "

@@ -2,7 +2,7 @@
 
 import platform
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -70,8 +70,14 @@ def identify(settings: Settings, digests: Mapping[str, str]) -> dict[str, Any]:
     return named_digests | identifying_settings(settings) | {"results_version": RESULTS_VERSION}
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """How two identities differ, in words."""
+def differences(
+    stored: Mapping[str, Any], wanted: Mapping[str, Any], ignored: Collection[str] = ()
+) -> list[str]:
+    """How two identities differ, in words.
+
+    The `ignored` settings have no effect on the wanted run. They always take their defaults, so
+    a new default would otherwise shut out every stored run.
+    """
     stored = {**DEFAULTS, **stored}
     wanted = {**DEFAULTS, **wanted}
     changed = [name for name in {**stored, **wanted} if stored.get(name) != wanted.get(name)]
@@ -80,6 +86,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
         if name.startswith("digest.")
         else f"{name} was {stored.get(name)}, not {wanted.get(name)}"
         for name in changed
+        if name not in ignored
     ]
 
 

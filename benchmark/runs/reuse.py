@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.errors import BenchmarkError, first_few
+from benchmark.runs.folder import RunFolder
 from benchmark.runs.identity import (
     DEFAULTS,
     RESULTS_VERSION,
@@ -17,15 +18,16 @@ from benchmark.runs.identity import (
 from benchmark.runs.results import PROVENANCE, Results, read_provenance
 
 
-def _obstacles(run: Results, identity: Mapping[str, Any]) -> list[str]:
-    """Why the run's weights cannot serve a run of this identity."""
+def _obstacles(run: Results, wanted: RunFolder) -> list[str]:
+    """Why the run's weights cannot serve the wanted run."""
     if not run.provenance.finished:
         return ["it is not finished"]
     if not (run.folder / "weights").is_dir():
         return ["it holds no weights"]
     if len(list(run.folder.glob("weights/task-*"))) < len(run.tasks):
         return ["it lacks the weights of some of its tasks"]
-    return differences(_of_training(run.provenance.identity), _of_training(identity))
+    stored = _of_training(run.provenance.identity)
+    return differences(stored, _of_training(wanted.identity), wanted.ignored)
 
 
 def _of_training(identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,9 +51,9 @@ def identity_for_weights(
     return kept | {name: stored.get(name) for name in ("results_version", "digest.method source")}
 
 
-def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
+def named_run(folder: Path, wanted: RunFolder) -> Results:
     run = Results(folder)
-    obstacles = _obstacles(run, identity)
+    obstacles = _obstacles(run, wanted)
     if obstacles:
         raise BenchmarkError(
             f"--trained {folder} must differ from this run in its routing and measures alone, but "
@@ -61,8 +63,9 @@ def named_run(folder: Path, identity: Mapping[str, Any]) -> Results:
     return run
 
 
-def sibling_run(folder: Path, identity: Mapping[str, Any]) -> Results | None:
+def sibling_run(wanted: RunFolder) -> Results | None:
     """Beside a folder with a default name. Weights from other code are not taken unasked."""
+    folder = wanted.path
     pattern = f"{glob.escape(folder.name.rpartition('-')[0])}-*/{PROVENANCE}"
     for path in sorted(folder.parent.glob(pattern)):
         try:
@@ -70,6 +73,6 @@ def sibling_run(folder: Path, identity: Mapping[str, Any]) -> Results | None:
         except BenchmarkError:
             continue
         same_code = all(e["code_digest"] == code_digest() for e in run.provenance.environments)
-        if not _obstacles(run, identity) and same_code:
+        if not _obstacles(run, wanted) and same_code:
             return run
     return None

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from benchmark.config.resolve import resolve
 from benchmark.method import Expert
+from tests.engine.test_training import gradient
 from tests.support import formats, parts
 
 
@@ -39,3 +40,11 @@ def test_equal_quiet_slots_act_on_an_image_as_a_single_one(small, name):
 @pytest.mark.parametrize("suite", ["domains", "refcoco-small"])
 def test_slots_are_quiet_on_real_data(suite):
     assert resolve({"method": "maple", "suite": suite}).prompts.quiet
+
+
+def test_owlvit_trains_alike_with_quiet_slots_in_bf16(small):
+    flags = small("owlvit", "maple", **{"prompts.quiet": True})
+    losses, exact = gradient(flags, 3)
+    rounded_losses, rounded = gradient(flags | {"precision": "bf16"}, 3)
+    assert rounded_losses == pytest.approx(losses, rel=0.05)
+    assert torch.cosine_similarity(rounded, exact, dim=0) > 0.95

@@ -29,10 +29,8 @@ def published():
     return find_runs([RESULTS / "published"])
 
 
-def of_the_grid(identity, ignored):
-    """A new default for a setting that has no effect on a run does not outdate it."""
-    names = (name for name in identity if not name.startswith(NOT_IN_THE_GRID))
-    return {name: identity[name] for name in names if name not in ignored}
+def of_the_grid(identity):
+    return {name: value for name, value in identity.items() if not name.startswith(NOT_IN_THE_GRID)}
 
 
 def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
@@ -42,9 +40,9 @@ def test_the_runs_on_real_data_are_those_of_todays_grid_and_code(published):
     assert on_real_data
     for name, settings in on_real_data:
         ignored = ignored_settings(settings, method_class(settings.method))
-        today = of_the_grid(identify(settings, source_digests(settings)), ignored)
-        stored = (of_the_grid(run.identity, ignored) for run in published)
-        nearest = min((differences(identity, today) for identity in stored), key=len)
+        today = of_the_grid(identify(settings, source_digests(settings)))
+        stored = (of_the_grid(run.identity) for run in published)
+        nearest = min((differences(identity, today, ignored) for identity in stored), key=len)
         assert not nearest, f"The published run of {name} is out of date."
 
 

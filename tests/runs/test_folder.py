@@ -256,3 +256,25 @@ def test_retrieval_needs_two_photos_to_learn_from(small, tmp_path):
     call("report", "run", out="report")
     for shown in (out, next(Path("report/tables").glob("*-results.md")).read_text()):
         assert "single training photo: animal" in shown
+
+
+def stored_with_other_quiet(flags):
+    """A run from when `prompts.quiet` had another default, and counted as having no effect."""
+    path = run(flags, "old") / "provenance.json"
+    provenance = json.loads(path.read_bytes())
+    provenance["identity"]["prompts.quiet"] ^= True
+    provenance["ignored"].append("prompts.quiet")
+    formats.save_json(path, provenance)
+
+
+def test_a_new_default_for_a_setting_without_effect_shuts_out_no_stored_run(small):
+    flags = small("owlvit", "lpi_p")
+    stored_with_other_quiet(flags)
+    assert "already finished" in call("run", **flags, out="old")[2]
+    assert results_of(run(flags | {"trained": "old"}, "new")) == results_of(Path("old"))
+
+
+def test_weights_are_refused_once_such_a_setting_has_an_effect(small):
+    flags = small("owlvit", "maple")
+    stored_with_other_quiet(flags)
+    assert "prompts.quiet was" in refusal("run", **flags, trained="old")
