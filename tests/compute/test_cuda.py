@@ -20,14 +20,21 @@ NOT_RECORDED = ("lwf", "mod_x", "zscl", "moe_adapters", "o_lora", "first_task")
 RECORDED = [method for method in parts.TRAINED_METHODS if method not in NOT_RECORDED]
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_gradients_follow_the_cpus(small, backbone):
-    losses, expected = gradient(small(backbone), 3)
-    exact = gradient(small(backbone, device="cuda", **{"train.micro_batch": 2}), 3)
+@pytest.mark.parametrize(
+    ("backbone", "more"),
+    [
+        *((backbone, {}) for backbone in BACKBONES),
+        ("owlvit", {"method": "maple", "prompts.quiet": True}),
+    ],
+)
+def test_gradients_follow_the_cpus(small, backbone, more):
+    flags = small(backbone, **more) | {"device": "cuda"}
+    losses, expected = gradient(flags | {"device": "cpu"}, 3)
+    exact = gradient(flags | {"train.micro_batch": "2"}, 3)
     assert exact[0] == pytest.approx(losses, rel=1e-3)
     assert relative_error(exact[1], expected) < 2e-2
     for precision in ("bf16", "fp16"):
-        fast = gradient(small(backbone, device="cuda", precision=precision), 3)
+        fast = gradient(flags | {"precision": precision}, 3)
         assert fast[0] == pytest.approx(losses, rel=0.05)
         assert torch.cosine_similarity(fast[1].cpu(), expected, dim=0) > 0.95
 
