@@ -14,11 +14,11 @@ grid:
     seed: [0, 1, 2]
   - suite: refcoco-small
     data: ../data/refcoco-small
-    method: [zero_shot, lora, lpi_plus, s_prompts, maple, lpi_p]
+    method: [zero_shot, lora, lpi_plus, s_prompts, maple, lpi_m, lpi_p]
   - suite: refcoco-small
     data: ../data/refcoco-small
     method: lpi_p
-    prompts.depth: [4, 6, 12]
+    prompts.depth: [2, 4, 6, 12]
   - suite: demo
     method:
       [zero_shot, s_prompts, maple, lpi_m, lpi_p, lpi_plus, lora, l2p, sequential, joint]
