@@ -10,6 +10,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from benchmark.reports.claims import ROLES
 from benchmark.reports.columns import parameters, score
 from benchmark.reports.comparisons import Comparison, Variant
 from benchmark.reports.families import style
@@ -30,10 +31,11 @@ def charts(comparison: Comparison, key: Key) -> Iterator[Chart]:
             yield _against_forgetting(variants, key)
         if not comparison.provenance.imported:
             yield _against_parameters(variants, key)
+    frozen = [variant for variant in variants if variant.method == ROLES["frozen"]]
     for variant in variants:
         depths = comparison.along(variant.method, _DEPTH)
         if len(depths) > 1 and variant is comparison.main_variant(variant.method):
-            yield _depth(variant, dict(sorted(depths.items())), key)
+            yield _depth(variant, dict(sorted(depths.items())), frozen, key)
     if not comparison.provenance.imported:
         routed = [v for v in variants if v.runs[0].last(key, "route") is not None]
         if routed:
@@ -145,15 +147,20 @@ def _heat_maps(variants: Sequence[Variant], key: Key) -> Chart:
     return Chart("heat-map", caption, figure)
 
 
-def _depth(base: Variant, depths: dict[int, Variant], key: Key) -> Chart:
-    figure, all_axes = panels(4, (3.2, 2), 2)
+def _depth(base: Variant, depths: dict[int, Variant], frozen: Sequence[Variant], key: Key) -> Chart:
+    """The frozen model's level shows whether the differences between depths matter."""
+    figure, all_axes = panels(4, (3.9, 2), 2)
     name = base.runs[0].provenance.label
     measures = [(f"R@{k} (%)", k, "final") for k in KS] + [("Forgetting of R@1", 1, "forgetting")]
     for axes, (label, k, column) in zip(all_axes, measures, strict=True):
         scores = (score(variant, key, k, column) for variant in depths.values())
         means, spreads = zip(*scores, strict=True)
         axes.errorbar(list(depths), means, spreads, capsize=2, **style(base.method))
+        for variant in frozen:
+            level = score(variant, key, k, column).mean
+            axes.plot([min(depths), max(depths)], [level, level], **style(variant.method))
         axes.set(xlabel=f"Prompt depth of {short(name)}", ylabel=label, xticks=list(depths))
+    add_legend(figure, [*frozen, base], with_lines=True)
     return Chart(f"{base.method}-depth", f"{name} by prompt depth. {BARS}", figure)
 
 

@@ -328,6 +328,14 @@ def test_the_retrieval_examples_frame_copies_where_the_scores_count_them(small, 
     assert sum(tile[0, 0].tolist() != [255] * 3 for tile in tiles) == framed
 
 
+def test_the_depth_figure_shows_the_frozen_models_level(refcoco):
+    (chart,) = [chart for chart in charts(refcoco, ("test", "box")) if chart.name == "lpi_p-depth"]
+    by_depth, frozen = chart.figure.axes[0].get_lines()[0], chart.figure.axes[0].get_lines()[-1]
+    level = refcoco.main_variant("zero_shot").runs[0].summary["test", "box"][1]["final"]
+    assert list(by_depth.get_xdata()) == [2, 4, 6, 9, 12]
+    assert list(frozen.get_ydata()) == [level, level]
+
+
 def test_the_curves_of_built_in_methods_differ_without_colour():
     methods = [method for own in families._FAMILIES.values() for method in own]
     looks = {(look["marker"], look["linestyle"]) for look in map(families.style, methods)}
