@@ -14,7 +14,11 @@ grid:
     seed: [0, 1, 2]
   - suite: refcoco-small
     data: ../data/refcoco-small
-    method: [zero_shot, lora, lpi_plus, s_prompts, maple, lpi_m, lpi_p]
+    method: [zero_shot, lora, s_prompts, maple, lpi_m, lpi_p]
+  - suite: refcoco-small
+    data: ../data/refcoco-small
+    method: lpi_plus
+    seed: [0, 1, 2]
   - suite: refcoco-small
     data: ../data/refcoco-small
     method: lpi_p
