@@ -260,7 +260,7 @@ def test_a_table_gives_every_setting_that_differs(reported):
     table = table_named(reported, "settings")
     assert {row["Method"]: row["train.rate"] for row in table[:3]} == {
         "OWL-ViT zero-shot": "n/a",
-        "MaPLe": "0.003",
+        "MaPLe": "0.0003",
         "LPI-P": "0.05",
     }
     assert list(table[0])[1:] == ["options.task_weight", "prompts.depth", "train.rate"]
