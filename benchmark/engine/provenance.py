@@ -5,7 +5,6 @@ from typing import Any
 
 from benchmark.backbones.weights import hub_revision
 from benchmark.config import catalog
-from benchmark.config.ignored import ignored_settings
 from benchmark.config.resolve import resolve
 from benchmark.engine.runner import Runner
 from benchmark.errors import first_few
@@ -58,7 +57,7 @@ def new_provenance(
         identity=runner.folder.identity,
         customised=customised(settings),
         from_suite_file=from_suite_file(settings),
-        ignored=list(ignored_settings(settings, type(runner.method))),
+        ignored=list(runner.folder.ignored),
         untrainable_tasks=untrainable_tasks,
         weights_revision=hub_revision(backbone.files[0]) if backbone.files else None,
         environments=[environment(backbone.runtime.describe())],

@@ -75,8 +75,8 @@ def differences(
 ) -> list[str]:
     """How two identities differ, in words.
 
-    The `ignored` settings have no effect on the wanted run. They always take their defaults, so
-    a new default would otherwise shut out every stored run.
+    The `ignored` settings have no effect on the wanted run. No flag can set them, so a new
+    default would otherwise make a stored run pass for another.
     """
     stored = {**DEFAULTS, **stored}
     wanted = {**DEFAULTS, **wanted}
